@@ -1,0 +1,1 @@
+//! Decides which work runs on which GPU, and when. Internal to Slotwise: no interface here is stable.
