@@ -52,7 +52,7 @@ impl Span {
     pub const ZERO: Self = Self(0);
     pub const FOREVER: Self = Self(i64::MAX);
     /// The longest finite span that can be written: far from overflow, and beyond any real job.
-    const WRITTEN_MAX: Self = Self::from_days(3650);
+    pub const WRITTEN_MAX: Self = Self::from_days(3650);
     const UNITS: [(&str, i64); 5] = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
 
     pub const fn from_millis(millis: i64) -> Self {

@@ -1,6 +1,7 @@
 //! The one binary: arguments in, output out.
 
 mod commands;
+pub mod terminal;
 
 use clap::Parser;
 

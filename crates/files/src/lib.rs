@@ -1,0 +1,19 @@
+//! The files that people write: TOML, JSON and CSV in, CSV out. Internal to Slotwise: no interface here is stable.
+//!
+//! A file gives the same result however it was saved, or a [`FileError`] that names the file, line and field.
+
+mod date;
+mod document;
+mod error;
+mod number;
+pub mod series;
+mod sheet;
+mod source;
+mod table;
+pub mod trace;
+
+pub use document::Document;
+pub use error::FileError;
+pub use sheet::SheetWriter;
+pub use source::Source;
+pub use table::{Column, Row, Table};

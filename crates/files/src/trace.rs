@@ -1,0 +1,95 @@
+//! A trace: the jobs that came to a cluster, one CSV row each, with times in seconds from its start.
+
+use std::{collections::HashMap, io, path::Path};
+
+use slotwise_model::{Span, Timestamp};
+
+use crate::{FileError, Row, SheetWriter, Source, Table};
+
+const REQUIRED: [&str; 4] = ["id", "submit", "gpus", "duration"];
+const COLUMNS: [&str; 10] =
+    ["id", "submit", "gpus", "duration", "time_limit", "min_runtime", "priority", "budget", "user", "name"];
+const GPUS_MAX: u32 = 1_000_000;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct TraceJob {
+    pub id: String,
+    pub submit: Timestamp,
+    /// Over all its nodes.
+    pub gpus: u32,
+    /// How long it runs undisturbed. A scheduler must not see this.
+    pub duration: Span,
+    pub time_limit: Option<Span>,
+    /// Set for a resumable job, and zero for a free one.
+    pub min_runtime: Option<Span>,
+    /// From 1 to 10.
+    pub priority: u8,
+    pub budget: Option<String>,
+    pub user: Option<String>,
+    pub name: Option<String>,
+    /// Where it was read from, for later checks to blame.
+    pub line: usize,
+}
+
+impl TraceJob {
+    pub const DEFAULT_PRIORITY: u8 = 5;
+}
+
+/// The jobs in the file's order, which need not be that of their submission.
+pub fn read(path: &Path) -> Result<Vec<TraceJob>, FileError> {
+    parse(&Table::source(path)?)
+}
+
+pub fn parse(source: &Source) -> Result<Vec<TraceJob>, FileError> {
+    let table = Table::parse(source, &REQUIRED)?;
+    let [id, submit, gpus, duration, time_limit, min_runtime, priority, budget, user, name] = table.select(COLUMNS)?;
+    let mut first_lines = HashMap::new();
+    let read_job = |row: Row| {
+        let finite = |column| match row.require(column, Row::span)? {
+            Span::FOREVER => Err(row.refuse(column, "is not a number of seconds")),
+            span => Ok(span),
+        };
+        let job = TraceJob {
+            id: row.require(&id, Row::parse)?,
+            submit: Timestamp::EPOCH + finite(&submit)?,
+            gpus: row.require(&gpus, |row, column| row.whole(column, 0..=GPUS_MAX))?,
+            duration: finite(&duration)?,
+            time_limit: row.span(&time_limit)?.filter(|&limit| limit != Span::FOREVER),
+            min_runtime: row.span(&min_runtime)?,
+            priority: row.whole(&priority, 1..=10)?.unwrap_or(TraceJob::DEFAULT_PRIORITY),
+            budget: row.parse(&budget)?,
+            user: row.parse(&user)?,
+            name: row.parse(&name)?,
+            line: row.line(),
+        };
+        if job.time_limit == Some(Span::ZERO) {
+            return Err(row.refuse(&time_limit, "leaves no time to run: leave it empty for no limit"));
+        }
+        match first_lines.insert(job.id.clone(), job.line) {
+            Some(first) => Err(row.refuse(&id, format!("is the id of line {first} too: give each job its own"))),
+            None => Ok(job),
+        }
+    };
+    table.rows().map(read_job).collect()
+}
+
+pub fn write(out: impl io::Write, jobs: &[TraceJob]) -> io::Result<()> {
+    let secs = |span: Option<Span>| span.map(|span| span.as_secs_f64().to_string()).unwrap_or_default();
+    let mut sheet = SheetWriter::new(out, &COLUMNS)?;
+    for job in jobs {
+        let [budget, user, name] = [&job.budget, &job.user, &job.name].map(|text| text.as_deref().unwrap_or_default());
+        sheet.row(&[
+            &job.id,
+            &job.submit.as_secs_f64(),
+            &job.gpus,
+            &job.duration.as_secs_f64(),
+            &secs(job.time_limit),
+            &secs(job.min_runtime),
+            &job.priority,
+            &budget,
+            &user,
+            &name,
+        ])?;
+    }
+    sheet.finish().map(drop)
+}

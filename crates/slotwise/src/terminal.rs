@@ -1,0 +1,110 @@
+//! Results on stdout: text, tables and JSON. A reader that leaves early, like `head`, ends the program quietly.
+
+use std::{
+    borrow::Cow,
+    fmt,
+    io::{self, BufWriter, Write},
+};
+
+use serde::Serialize;
+use unicode_width::UnicodeWidthStr;
+
+/// Prints `text` as it is, with no line end added. Users' text in it must have been through [`safe`].
+pub fn print(text: impl fmt::Display) -> io::Result<()> {
+    write(|out| write!(out, "{text}"))
+}
+
+pub fn print_json(value: &impl Serialize) -> io::Result<()> {
+    write(|out| {
+        serde_json::to_writer_pretty(&mut *out, value)?;
+        writeln!(out)
+    })
+}
+
+/// Lends buffered stdout to `produce`.
+pub fn write(produce: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    let mut out = BufWriter::new(QuietPipe(io::stdout().lock()));
+    produce(&mut out)?;
+    out.flush()
+}
+
+/// Meets a closed pipe below any library that would wrap the error in one of its own.
+struct QuietPipe<W>(W);
+
+impl<W: Write> Write for QuietPipe<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes).inspect_err(exit_if_closed)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush().inspect_err(exit_if_closed)
+    }
+}
+
+fn exit_if_closed(error: &io::Error) {
+    if error.kind() == io::ErrorKind::BrokenPipe {
+        std::process::exit(0);
+    }
+}
+
+/// Spells out whatever in a user's text would move the cursor, restyle the terminal or reverse the line.
+pub fn safe(text: &str) -> Cow<'_, str> {
+    let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(is_unsafe) {
+        return text.into();
+    }
+    text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// Aligned columns under a header, to [`print`]. Cells are made [`safe`], and columns of figures align right.
+pub struct Table {
+    lines: Vec<Vec<String>>,
+}
+
+impl Table {
+    pub fn new(header: &[&str]) -> Self {
+        Self { lines: vec![header.iter().map(|name| safe(name).into_owned()).collect()] }
+    }
+
+    pub fn row(&mut self, cells: &[&dyn fmt::Display]) {
+        debug_assert_eq!(cells.len(), self.lines[0].len(), "a cell for each column");
+        self.lines.push(cells.iter().map(|cell| safe(&cell.to_string()).into_owned()).collect());
+    }
+
+    fn column(&self, index: usize) -> impl Iterator<Item = &str> {
+        self.lines.iter().filter_map(move |line| line.get(index)).map(String::as_str)
+    }
+}
+
+impl fmt::Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let is_figure =
+            |cell: &str| cell.trim_start_matches(['-', '+']).chars().next().is_none_or(|c| c.is_ascii_digit());
+        let layout: Vec<(usize, bool)> = (0..self.lines[0].len())
+            .map(|index| {
+                (self.column(index).map(str::width).max().unwrap_or(0), self.column(index).skip(1).all(is_figure))
+            })
+            .collect();
+        for line in &self.lines {
+            let cells = line.iter().zip(&layout).map(|(cell, &(width, figures))| {
+                let padding = " ".repeat(width - cell.width());
+                if figures { padding + cell } else { format!("{cell}{padding}") }
+            });
+            writeln!(f, "{}", cells.collect::<Vec<_>>().join("  ").trim_end())?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_aligns_wide_text_and_disarms_escapes() {
+        let mut table = Table::new(&["NAME", "GPUS", "STATE"]);
+        table.row(&[&"訓練", &8, &"running"]);
+        table.row(&[&"\x1b[2J\n", &128, &""]);
+        assert_eq!(table.to_string(), "NAME         GPUS  STATE\n訓練            8  running\n\\u{1b}[2J\\n   128\n");
+    }
+}
