@@ -1,1 +1,3 @@
 //! Decides which work runs on which GPU, and when. Internal to Slotwise: no interface here is stable.
+
+pub mod horizon;

@@ -1,0 +1,23 @@
+//! Lays jobs and services over a horizon of equal steps. `docs/planning.md` states the model and its five rules.
+//!
+//! [`search`] is the planner, and [`fifo`] and [`backfill`] are what it is measured against. [`check`] and
+//! [`Figures`] judge a plan from the public types alone, and share nothing with the code that made it.
+
+mod baseline;
+mod check;
+mod draft;
+mod figures;
+mod fit;
+mod grid;
+mod instance;
+mod plan;
+mod problem;
+mod search;
+mod services;
+
+pub use baseline::{backfill, fifo};
+pub use check::{BrokenRule, Workload, check};
+pub use figures::Figures;
+pub use plan::{Placement, Plan};
+pub use problem::{Gpus, Job, NODE_GPUS_MAX, Problem, Service, Shape, Unavailable};
+pub use search::{Effort, search};
