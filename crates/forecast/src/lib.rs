@@ -1,0 +1,6 @@
+//! What will happen: a service's demand and a job's run time. Internal to Slotwise: no interface here is stable.
+//!
+//! Values in, values out: nothing here reads a clock or a file.
+
+pub mod demand;
+mod statistics;
