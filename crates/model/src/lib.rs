@@ -1,7 +1,33 @@
 //! The vocabulary that every other crate shares. Internal to Slotwise: no interface here is stable.
+//!
+//! Most of these types are stored and sent with bincode, which is not self-describing: a new field or a reordered
+//! variant is a new format version. The golden-byte tests of `slotwise-rpc` fail on any such change.
 
+mod assignment;
+mod budget;
+mod gpus;
+mod ids;
+mod job;
+mod manifest;
+mod node;
+mod policy;
+mod resources;
+mod service;
 mod text;
 mod time;
 
+pub use assignment::{Assignment, Assignments, Exit, Launch, Observed, Order, Report, Serving};
+pub use budget::BudgetSpec;
+pub use gpus::GpuSet;
+pub use ids::{
+    AgentId, AttemptId, BudgetPath, ClusterName, ControlPlaneId, Digest, GpuType, JobId, NodeName, RackName,
+    ReplicaName, ServiceName, UserName,
+};
+pub use job::{Clusters, Contract, Environment, JobSpec, JobState, Priority, Program, Shape};
+pub use manifest::Manifest;
+pub use node::NodeSpec;
+pub use policy::Policy;
+pub use resources::{Cpus, Memory, Resources};
+pub use service::{Preset, Scrape, ServiceSpec};
 pub use text::ParseError;
 pub use time::{Span, Timestamp};

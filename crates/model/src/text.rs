@@ -40,6 +40,10 @@ impl<T: FromStr<Err = ParseError>> de::Visitor<'_> for Typed<T> {
     fn visit_u64<E: de::Error>(self, number: u64) -> Result<T, E> {
         self.visit_str(&number.to_string())
     }
+
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<T, E> {
+        self.visit_str(&number.to_string())
+    }
 }
 
 /// Serializes a newtype through `Display` and `FromStr` where people read it, and as its field elsewhere.

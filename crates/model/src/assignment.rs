@@ -1,0 +1,106 @@
+//! What the control plane and a node tell each other. Each side states the whole truth as it knows it, every time.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{AttemptId, ControlPlaneId, Environment, GpuSet, Program, Resources, Scrape, ServiceName, Span, UserName};
+
+/// Everything that should be on one node.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Assignments {
+    pub control_plane: ControlPlaneId,
+    /// Raised by a restore from a backup, after which revisions repeat.
+    pub epoch: u32,
+    /// The committed command that last changed these. A node ignores any older than it has seen.
+    pub revision: u64,
+    pub attempts: Vec<Assignment>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Assignment {
+    pub attempt: AttemptId,
+    /// The node has said that it runs this. If it now has no record of it, it must not run it a second time.
+    pub confirmed: bool,
+    pub order: Order,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Order {
+    Run(Arc<Launch>),
+    Stop,
+}
+
+/// All that a node needs to run one rank of an attempt.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Launch {
+    pub owner: UserName,
+    pub program: Program,
+    pub environment: Arc<Environment>,
+    pub resources: Resources,
+    pub rank: u32,
+    pub ranks: u32,
+    /// Where rank 0 is.
+    pub master_address: String,
+    /// No other attempt on any of its nodes has this port.
+    pub port: u16,
+    pub time_limit: Span,
+    pub grace: Span,
+    pub serving: Option<Serving>,
+}
+
+/// What a service's replica needs beyond a job.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Serving {
+    pub service: ServiceName,
+    pub warmup: Span,
+    pub readiness_path: Option<String>,
+    pub withdrawal: Span,
+    pub scrape: Option<Scrape>,
+}
+
+/// Everything that is on one node.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Report {
+    /// GPUs that are faulty, or whose health is unknown.
+    pub unusable: GpuSet,
+    pub attempts: Vec<(AttemptId, Observed)>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Observed {
+    /// `ready` is whether a service's replica can take requests.
+    Running { ready: bool },
+    /// Every process is gone. The time is relative, so that a node's clock need not be right.
+    Ended { exit: Exit, ago: Span },
+}
+
+/// How one rank ended.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exit {
+    /// By itself. As in a shell, death by signal N is code 128 + N.
+    Finished { code: i32 },
+    /// After it was signalled on the control plane's order.
+    Stopped { code: i32 },
+    /// After it was signalled at its time limit.
+    TimedOut { code: i32 },
+    /// The command could not be started.
+    LaunchFailed { reason: String },
+    /// The order to stop came first: the command never ran.
+    NeverRan,
+    /// It ran, and nothing recorded its end: the node restarted, or the shim was killed.
+    Vanished,
+}
+
+impl Exit {
+    pub const SUCCESS: Self = Self::Finished { code: 0 };
+
+    pub fn code(&self) -> Option<i32> {
+        match *self {
+            Self::Finished { code } | Self::Stopped { code } | Self::TimedOut { code } => Some(code),
+            // What a shell gives for a command that it cannot run.
+            Self::LaunchFailed { .. } => Some(127),
+            Self::NeverRan | Self::Vanished => None,
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! What things are called: numbers that the control plane gives out, and names that people choose.
+
+use std::{fmt, str::FromStr, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use sha2::Digest as _;
+
+use crate::text::{ParseError, serde_as_text};
+
+/// Counts up from 1, and is never given out twice.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct JobId(pub u64);
+
+/// One run of a job. A requeue makes another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct AttemptId {
+    pub job: JobId,
+    /// Counts from 1.
+    pub number: u32,
+}
+
+/// Drawn at random when a control plane is founded, so that no agent obeys another's.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ControlPlaneId(pub u64);
+
+/// Drawn at random when an agent's folder is made, so that two machines cannot share a node's name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AgentId(pub u64);
+
+/// A SHA-256 hash.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Digest([u8; 32]);
+
+impl Digest {
+    /// Hashes each part with its length, so that moving a boundary changes the result.
+    pub fn of<Part: AsRef<[u8]>>(parts: impl IntoIterator<Item = Part>) -> Self {
+        let mut hasher = sha2::Sha256::new();
+        for part in parts {
+            hasher.update((part.as_ref().len() as u64).to_le_bytes());
+            hasher.update(part);
+        }
+        Self(hasher.finalize().into())
+    }
+}
+
+impl fmt::Display for JobId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl FromStr for JobId {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let cure = "write the number that `slotwise submit` printed";
+        text.trim().parse().map(Self).map_err(|_| ParseError::new(text, "a job id", cure))
+    }
+}
+
+impl fmt::Display for AttemptId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}.{}", self.job, self.number)
+    }
+}
+
+impl fmt::Display for ControlPlaneId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+const NAME_LENGTH_MAX: usize = 64;
+const BUDGET_DEPTH_MAX: usize = 8;
+const NAME_RULE: &str = "use 1 to 64 letters, digits and `_ . - @`, starting with a letter, a digit or `_`";
+
+/// Such a name is safe in a path, a URL, a metric's label and a terminal.
+fn is_name(text: &str) -> bool {
+    text.len() <= NAME_LENGTH_MAX
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "_.-@".contains(c))
+}
+
+fn is_path(text: &str) -> bool {
+    text.split('/').count() <= BUDGET_DEPTH_MAX && text.split('/').all(is_name)
+}
+
+macro_rules! name {
+    ($(#[$doc:meta])* $name:ident, $kind:literal) => {
+        name!($(#[$doc])* $name, $kind, is_name, NAME_RULE);
+    };
+    ($(#[$doc:meta])* $name:ident, $kind:literal, $valid:ident, $cure:expr) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(Arc<str>);
+
+        serde_as_text!($name);
+
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = ParseError;
+
+            fn from_str(text: &str) -> Result<Self, ParseError> {
+                if $valid(text) { Ok(Self(text.into())) } else { Err(ParseError::new(text, $kind, $cure)) }
+            }
+        }
+    };
+}
+
+name!(NodeName, "a node's name");
+name!(ClusterName, "a cluster's name");
+name!(RackName, "a rack's name");
+name!(UserName, "a user's name");
+name!(ServiceName, "a service's name");
+name!(
+    /// One of the scheduler's own replicas.
+    ReplicaName,
+    "a replica's name"
+);
+name!(
+    /// Such as `h100`.
+    GpuType,
+    "a GPU type"
+);
+name!(
+    /// A place in the tree of budgets, such as `research/vision`. The tree follows from the paths, so it has no cycle.
+    BudgetPath,
+    "a budget's name",
+    is_path,
+    format!("join up to {BUDGET_DEPTH_MAX} names with `/`; in each, {NAME_RULE}")
+);
+
+impl BudgetPath {
+    pub fn parent(&self) -> Option<Self> {
+        self.0.rsplit_once('/').map(|(parent, _)| Self(parent.into()))
+    }
+
+    /// This budget, then each one above it.
+    pub fn lineage(&self) -> impl Iterator<Item = Self> + use<> {
+        std::iter::successors(Some(self.clone()), Self::parent)
+    }
+
+    /// Whether `other` is this budget or lies below it.
+    pub fn covers(&self, other: &Self) -> bool {
+        other.0.strip_prefix(&*self.0).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_leave_a_folder_or_pose_as_a_flag() {
+        for text in ["", "..", "../x", "a/b", "-rf", "a b", "a\n", "é", &"x".repeat(65)] {
+            assert!(text.parse::<NodeName>().is_err(), "{text:?}");
+        }
+        assert!("gpu-07.rack_2".parse::<NodeName>().is_ok());
+    }
+
+    #[test]
+    fn a_budget_covers_its_subtree_and_no_namesake() {
+        let path = |text: &str| text.parse::<BudgetPath>().unwrap();
+        assert!(path("ml").covers(&path("ml")) && path("ml").covers(&path("ml/vision")));
+        assert!(!path("ml").covers(&path("mlops")) && !path("ml/vision").covers(&path("ml")));
+        assert_eq!(path("a/b/c").lineage().collect::<Vec<_>>(), ["a/b/c", "a/b", "a"].map(path));
+        assert!(["a//b", "/a", "a/", "a/../b"].iter().all(|text| text.parse::<BudgetPath>().is_err()));
+    }
+}

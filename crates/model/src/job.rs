@@ -1,0 +1,170 @@
+//! What a job asks for, and the states that it passes through.
+
+use std::{collections::BTreeMap, fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{BudgetPath, ClusterName, Cpus, Digest, GpuType, Memory, ParseError, Span};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct JobSpec {
+    pub name: String,
+    pub program: Program,
+    pub shape: Shape,
+    pub clusters: Clusters,
+    pub priority: Priority,
+    pub contract: Contract,
+    pub budget: Option<BudgetPath>,
+}
+
+/// What runs on each of a job's nodes.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Program {
+    pub command: Vec<String>,
+    pub folder: String,
+    /// A file to append the output to, in place of the one that the agent keeps.
+    pub output: Option<String>,
+    /// Whether standard error is kept apart from standard output.
+    pub split_stderr: bool,
+}
+
+/// The room that a job needs: the same on each of its nodes.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Shape {
+    pub nodes: u32,
+    /// On each node, in one block.
+    pub gpus: u32,
+    /// On each node. Unset, it follows from the GPUs: see [`crate::NodeSpec::allot`].
+    pub cpus: Option<Cpus>,
+    pub memory: Option<Memory>,
+    /// Any one of these. Empty allows every type.
+    pub gpu_types: Vec<GpuType>,
+}
+
+/// Where a job may run.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Clusters {
+    /// The submitter's default cluster.
+    #[default]
+    Default,
+    Any,
+    Named(Vec<ClusterName>),
+}
+
+/// How long a job may run, how much of that is protected, and how it is stopped.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Contract {
+    /// Of each attempt.
+    pub time_limit: Span,
+    /// The protected part of each attempt. Unset asks for all of it; zero makes the job free.
+    pub min_runtime: Option<Span>,
+    /// Whether it may be started again after a preemption or a fault.
+    pub resumable: bool,
+    /// From SIGTERM to SIGKILL.
+    pub grace: Span,
+}
+
+/// From 1 to 10; higher goes first within a budget.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "i64", into = "i64")]
+pub struct Priority(u8);
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Environment(pub BTreeMap<String, String>);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum JobState {
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+    Cancelled,
+    Preempted,
+    TimedOut,
+}
+
+impl Shape {
+    pub fn total_gpus(&self) -> u32 {
+        self.nodes.saturating_mul(self.gpus)
+    }
+}
+
+impl Default for Shape {
+    fn default() -> Self {
+        Self { nodes: 1, gpus: 1, cpus: None, memory: None, gpu_types: Vec::new() }
+    }
+}
+
+impl Contract {
+    pub const GRACE_DEFAULT: Span = Span::from_mins(2);
+    /// Grace holds GPUs that were promised to someone else, so it is no way round a contract.
+    pub const GRACE_MAX: Span = Span::from_hours(1);
+}
+
+impl Default for Contract {
+    fn default() -> Self {
+        Self { time_limit: Span::FOREVER, min_runtime: None, resumable: false, grace: Self::GRACE_DEFAULT }
+    }
+}
+
+impl Priority {
+    pub const fn get(self) -> u8 {
+        self.0
+    }
+}
+
+impl Default for Priority {
+    fn default() -> Self {
+        Self(5)
+    }
+}
+
+impl FromStr for Priority {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        match text.trim().parse() {
+            Ok(level @ 1..=10) => Ok(Self(level)),
+            _ => Err(ParseError::new(text, "a priority", "write a whole number from 1 (lowest) to 10")),
+        }
+    }
+}
+
+impl TryFrom<i64> for Priority {
+    type Error = ParseError;
+
+    fn try_from(level: i64) -> Result<Self, ParseError> {
+        level.to_string().parse()
+    }
+}
+
+impl From<Priority> for i64 {
+    fn from(priority: Priority) -> Self {
+        priority.0.into()
+    }
+}
+
+impl fmt::Display for Priority {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl Environment {
+    pub fn digest(&self) -> Digest {
+        Digest::of(self.0.iter().flat_map(|(name, value)| [name, value]))
+    }
+}
+
+impl JobState {
+    pub fn has_ended(self) -> bool {
+        !matches!(self, Self::Pending | Self::Running)
+    }
+}
+
+impl fmt::Display for JobState {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
+}

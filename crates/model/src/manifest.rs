@@ -1,0 +1,14 @@
+//! What `slotwise apply` sends.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{BudgetSpec, Policy, ServiceSpec};
+
+/// Settings to take, and budgets and services to add or replace. What it does not name stays as it is.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Manifest {
+    pub policy: Policy,
+    pub budgets: Vec<BudgetSpec>,
+    pub services: Vec<ServiceSpec>,
+}

@@ -1,0 +1,50 @@
+//! What a node offers.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ClusterName, Cpus, GpuSet, GpuType, Memory, RackName, Resources, Shape};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeSpec {
+    pub cluster: ClusterName,
+    pub rack: Option<RackName>,
+    /// The host name or IP address at which other nodes and load balancers reach its jobs.
+    pub address: String,
+    pub gpus: u32,
+    /// Unset on a node with no GPU.
+    pub gpu_type: Option<GpuType>,
+    pub simulated: bool,
+    pub cpus: Cpus,
+    pub memory: Memory,
+}
+
+/// Default requests leave one part in this many of the CPUs and memory, so that jobs with no GPU run on a full node.
+const SPARE_ONE_IN: u64 = 8;
+
+impl NodeSpec {
+    pub fn resources(&self) -> Resources {
+        Resources { gpus: GpuSet::block(0, self.gpus), cpus: self.cpus, memory: self.memory }
+    }
+
+    /// What one rank of `shape` holds here on `gpus`.
+    ///
+    /// By default that is CPUs and memory in proportion to its GPUs or, with no GPU, one CPU and memory in proportion.
+    pub fn allot(&self, shape: &Shape, gpus: GpuSet) -> Resources {
+        let (cpus, memory) = if shape.gpus == 0 {
+            let cpus = shape.cpus.unwrap_or(Cpus::ONE.min(self.cpus));
+            (cpus.0, self.memory.0.saturating_mul(cpus.0) / self.cpus.0.max(1))
+        } else {
+            let part =
+                |whole: u64| (whole - whole / SPARE_ONE_IN) / u64::from(self.gpus.max(1)) * u64::from(shape.gpus);
+            (part(self.cpus.0), part(self.memory.0))
+        };
+        Resources { gpus, cpus: shape.cpus.unwrap_or(Cpus(cpus)), memory: shape.memory.unwrap_or(Memory(memory)) }
+    }
+
+    /// Whether one rank of `shape` would fit if the node were empty.
+    pub fn suits(&self, shape: &Shape) -> bool {
+        let right_type =
+            shape.gpu_types.is_empty() || self.gpu_type.as_ref().is_some_and(|own| shape.gpu_types.contains(own));
+        right_type && shape.gpus <= self.gpus && self.resources().contains(self.allot(shape, GpuSet::EMPTY))
+    }
+}

@@ -1,0 +1,72 @@
+//! The settings of a whole control plane: the `[policy]` table.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ClusterName, GpuType, Span, UserName};
+
+/// What an operator has set. The methods of the same names fill in the defaults.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Policy {
+    pub preemption: Option<bool>,
+    pub lookback: Option<Span>,
+    /// The most protection that a job gets. Its default depends on whether budgets exist.
+    pub max_min_runtime: Option<Span>,
+    pub lost_after: Option<Span>,
+    pub start_timeout: Option<Span>,
+    pub keep_jobs: Option<Span>,
+    /// The first cluster to gain a node, until an operator names another.
+    pub default_cluster: Option<ClusterName>,
+    pub user_clusters: BTreeMap<UserName, ClusterName>,
+    pub gpu_weights: BTreeMap<GpuType, f64>,
+}
+
+impl Policy {
+    /// When off, every job is protected for its whole run.
+    pub fn preemption(&self) -> bool {
+        self.preemption.unwrap_or(true)
+    }
+
+    /// The sliding window over which use is held against share.
+    pub fn lookback(&self) -> Span {
+        self.lookback.unwrap_or(Span::from_days(7))
+    }
+
+    /// How long a node is silent, under a working leader, before its resumable jobs are requeued.
+    pub fn lost_after(&self) -> Span {
+        self.lost_after.unwrap_or(Span::from_mins(10))
+    }
+
+    /// How long the ranks of a gang have to confirm their start, under a working leader.
+    pub fn start_timeout(&self) -> Span {
+        self.start_timeout.unwrap_or(Span::from_mins(1))
+    }
+
+    /// How long a job is remembered after it ends.
+    pub fn keep_jobs(&self) -> Span {
+        self.keep_jobs.unwrap_or(Span::from_days(7))
+    }
+
+    /// What an hour on one such GPU is charged, in GPU-hours.
+    pub fn gpu_weight(&self, gpu_type: Option<&GpuType>) -> f64 {
+        gpu_type.and_then(|gpu_type| self.gpu_weights.get(gpu_type)).copied().unwrap_or(1.0)
+    }
+
+    /// Takes what `newer` sets, and keeps the rest.
+    pub fn overlaid(&self, newer: &Self) -> Self {
+        let (old, new) = (self.clone(), newer.clone());
+        Self {
+            preemption: new.preemption.or(old.preemption),
+            lookback: new.lookback.or(old.lookback),
+            max_min_runtime: new.max_min_runtime.or(old.max_min_runtime),
+            lost_after: new.lost_after.or(old.lost_after),
+            start_timeout: new.start_timeout.or(old.start_timeout),
+            keep_jobs: new.keep_jobs.or(old.keep_jobs),
+            default_cluster: new.default_cluster.or(old.default_cluster),
+            user_clusters: old.user_clusters.into_iter().chain(new.user_clusters).collect(),
+            gpu_weights: old.gpu_weights.into_iter().chain(new.gpu_weights).collect(),
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! Real-time inference: one `[[services]]` table.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{BudgetPath, ClusterName, Cpus, Environment, GpuType, Memory, Priority, ServiceName, Shape, Span};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ServiceSpec {
+    pub name: ServiceName,
+    /// What a replica runs. A simulation needs none.
+    #[serde(default)]
+    pub command: Vec<String>,
+    pub folder: Option<String>,
+    #[serde(default)]
+    pub env: Environment,
+    pub cluster: Option<ClusterName>,
+    pub budget: Option<BudgetPath>,
+    #[serde(default = "one")]
+    pub gpus_per_replica: u32,
+    #[serde(default)]
+    pub gpu_types: Vec<GpuType>,
+    pub cpus: Option<Cpus>,
+    pub memory: Option<Memory>,
+    #[serde(default = "one")]
+    pub min_replicas: u32,
+    pub max_replicas: u32,
+    #[serde(default)]
+    pub priority: Priority,
+    /// What a GPU of unmet demand costs, in GPUs of batch work at the same priority.
+    #[serde(default = "default_penalty")]
+    pub shortfall_penalty: f64,
+    /// Warm replicas kept beyond the forecast, as a fraction of it. Unset leaves it to the planner.
+    pub headroom: Option<f64>,
+    /// From a replica's start until it serves.
+    #[serde(default)]
+    pub warmup: Span,
+    /// A replica is ready while a GET of this path succeeds. Unset, it is ready after `warmup`.
+    pub readiness_path: Option<String>,
+    /// The most GPUs gained, and the most released, in any `swap_window`. Unset is no cap.
+    pub max_swaps: Option<u32>,
+    #[serde(default = "default_swap_window")]
+    pub swap_window: Span,
+    /// From leaving the endpoint list until SIGTERM: time for load balancers to notice.
+    #[serde(default = "default_withdrawal")]
+    pub withdrawal: Span,
+    /// From SIGTERM to SIGKILL.
+    #[serde(default = "default_grace")]
+    pub grace: Span,
+    pub scrape: Option<Scrape>,
+    /// A CSV file of past demand in GPUs, beside the file that holds this table.
+    pub demand: Option<String>,
+    /// The period of the demand's daily cycle. A demonstration shortens it.
+    #[serde(default = "default_day")]
+    pub day: Span,
+}
+
+/// How to read demand from a replica's own Prometheus metrics.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Scrape {
+    pub preset: Option<Preset>,
+    /// The requests, running and waiting, that one replica should carry.
+    pub requests_per_replica: f64,
+    /// Gauges of requests running and waiting, in place of the preset's.
+    pub running: Option<String>,
+    pub waiting: Option<String>,
+    /// A counter of finished requests, in place of the preset's.
+    pub finished: Option<String>,
+    /// How long a request takes. Where there is no `running` gauge, this turns the rate of `finished` into one.
+    pub request_time: Option<Span>,
+    #[serde(default = "default_metrics_path")]
+    pub path: String,
+    /// Added to the replica's port, for a server that serves its metrics on another.
+    #[serde(default)]
+    pub port_offset: u16,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Preset {
+    Vllm,
+    Sglang,
+    Tgi,
+    Triton,
+}
+
+impl ServiceSpec {
+    /// A service of 1-GPU replicas with every default.
+    pub fn new(name: ServiceName, max_replicas: u32) -> Self {
+        Self {
+            name,
+            command: Vec::new(),
+            folder: None,
+            env: Environment::default(),
+            cluster: None,
+            budget: None,
+            gpus_per_replica: one(),
+            gpu_types: Vec::new(),
+            cpus: None,
+            memory: None,
+            min_replicas: one(),
+            max_replicas,
+            priority: Priority::default(),
+            shortfall_penalty: default_penalty(),
+            headroom: None,
+            warmup: Span::ZERO,
+            readiness_path: None,
+            max_swaps: None,
+            swap_window: default_swap_window(),
+            withdrawal: default_withdrawal(),
+            grace: default_grace(),
+            scrape: None,
+            demand: None,
+            day: default_day(),
+        }
+    }
+
+    /// Of one replica.
+    pub fn shape(&self) -> Shape {
+        let gpu_types = self.gpu_types.clone();
+        Shape { nodes: 1, gpus: self.gpus_per_replica, cpus: self.cpus, memory: self.memory, gpu_types }
+    }
+
+    /// Whether a replica started from `other` differs from one started from this, and so has to be replaced.
+    pub fn needs_rollout_from(&self, other: &Self) -> bool {
+        (&self.command, &self.folder, &self.env, &self.budget, self.shape())
+            != (&other.command, &other.folder, &other.env, &other.budget, other.shape())
+    }
+
+    /// The spacing of its stored demand history: 10 minutes in a real day.
+    pub fn history_step(&self) -> Span {
+        Span::from_millis((self.day.as_millis() / 144).max(1))
+    }
+}
+
+fn one() -> u32 {
+    1
+}
+
+fn default_penalty() -> f64 {
+    10.0
+}
+
+fn default_swap_window() -> Span {
+    Span::from_mins(10)
+}
+
+/// Twice the interval at which Traefik polls.
+fn default_withdrawal() -> Span {
+    Span::from_secs(10)
+}
+
+fn default_grace() -> Span {
+    Span::from_secs(30)
+}
+
+fn default_day() -> Span {
+    Span::from_days(1)
+}
+
+fn default_metrics_path() -> String {
+    "/metrics".into()
+}

@@ -1,0 +1,204 @@
+//! Taking a job in, or refusing it at once.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use slotwise_model::{
+    BudgetPath, ClusterName, Clusters, Contract, Digest, Environment, JobId, JobSpec, JobState, NodeSpec, Program,
+    Shape, Span, UserName,
+};
+
+use crate::{
+    Author, Job, Origin, Outcome, Refusal, State, Submission,
+    refusal::{listing, require},
+};
+
+pub(crate) const PENDING_MAX: usize = 250_000;
+const NAME_BYTES_MAX: usize = 256;
+const KEY_BYTES_MAX: usize = 256;
+/// Of the command and the environment together. Linux itself takes no more than 128 KiB in any one string.
+const PROGRAM_BYTES_MAX: usize = 512 << 10;
+
+impl State {
+    pub(crate) fn submit(&mut self, author: &Author, submission: &Submission) -> Result<JobId, Refusal> {
+        let Submission { key, spec, environment } = submission;
+        let owner = author.name();
+        let receipt = key.as_ref().map(|key| Digest::of([owner.as_str(), key]));
+        if let Some(&id) = receipt.and_then(|receipt| self.receipts.get(&receipt)) {
+            let differs = self.jobs.get(&id).is_some_and(|job| *job.spec != *spec);
+            return if differs { Err(Refusal::KeyReused(id)) } else { Ok(id) };
+        }
+
+        let key_bytes = key.as_ref().map_or(1, String::len);
+        require((1..=KEY_BYTES_MAX).contains(&key_bytes), "idempotency key", "use 1 to 256 bytes")?;
+        require(spec.name.len() <= NAME_BYTES_MAX, "name", "use at most 256 bytes")?;
+        require(!spec.program.command.is_empty(), "command", "it is empty: name a program to run")?;
+        check_program(&spec.program, environment)?;
+        check_contract(&spec.contract)?;
+        let clusters = self.resolve_clusters(&owner, &spec.clusters)?;
+        self.check_fit(&spec.shape, &clusters)?;
+        self.check_membership(author, spec.budget.as_ref())?;
+        self.check_caps(&owner, spec)?;
+
+        let id = self.add_job(owner, Origin::Submitted, spec.clone(), environment, clusters);
+        self.pending.insert(id);
+        if let Some(receipt) = receipt {
+            self.receipts.insert(receipt, id);
+            self.receipts_by_age.push_back((self.now, receipt));
+        }
+        Ok(id)
+    }
+
+    pub(crate) fn add_job(
+        &mut self,
+        owner: UserName,
+        origin: Origin,
+        spec: JobSpec,
+        environment: &Arc<Environment>,
+        clusters: Vec<ClusterName>,
+    ) -> JobId {
+        self.jobs_made += 1;
+        let (id, digest) = (JobId(self.jobs_made), environment.digest());
+        self.environments.entry(digest).or_insert_with(|| (environment.clone(), 0)).1 += 1;
+        let job = Job {
+            id,
+            owner,
+            origin,
+            spec: Arc::new(spec),
+            environment: digest,
+            clusters,
+            protection_cap: None,
+            state: JobState::Pending,
+            submitted_at: self.now,
+            queued_at: self.now,
+            ended_at: None,
+            attempts: Vec::new(),
+        };
+        self.jobs.insert(id, Arc::new(job));
+        id
+    }
+
+    pub(crate) fn protect(&mut self, author: &Author, id: JobId, up_to: Span) -> Result<Outcome, Refusal> {
+        author.require_admin("lengthen a job's protection")?;
+        let state = self.job(id)?.state;
+        if state.has_ended() {
+            return Err(Refusal::WrongState { job: id, state });
+        }
+        self.job_mut(id).protection_cap = Some(up_to);
+        let protection = self.protection(&self.jobs[&id]);
+        if let Some(current) = self.jobs[&id].current().map(|attempt| attempt.id) {
+            let attempt = self.attempt_mut(current);
+            attempt.protected_until = attempt.protected_until.max(attempt.started_at + protection);
+        }
+        Ok(Outcome::Done)
+    }
+
+    pub(crate) fn resolve_clusters(&self, user: &UserName, asked: &Clusters) -> Result<Vec<ClusterName>, Refusal> {
+        let default = self.policy.user_clusters.get(user).or(self.policy.default_cluster.as_ref());
+        let named = match asked {
+            Clusters::Default => default.cloned().into_iter().collect(),
+            Clusters::Any => Vec::new(),
+            Clusters::Named(named) => named.clone(),
+        };
+        match named.iter().find(|name| !self.nodes.values().any(|node| node.spec.cluster == **name)) {
+            Some(unknown) => Err(Refusal::unknown("cluster", unknown, self.clusters())),
+            None => Ok(named),
+        }
+    }
+
+    /// Nodes that are silent or draining count: they may come back.
+    pub(crate) fn check_fit(&self, shape: &Shape, clusters: &[ClusterName]) -> Result<(), Refusal> {
+        require(shape.nodes >= 1, "nodes", "ask for at least 1")?;
+        let allowed = || {
+            let specs = self.nodes.values().map(|node| &node.spec);
+            specs.filter(|spec| clusters.is_empty() || clusters.contains(&spec.cluster))
+        };
+        let mut suitable = BTreeMap::new();
+        for spec in allowed().filter(|spec| spec.suits(shape)) {
+            let count = suitable.entry((&spec.cluster, spec.gpu_type.as_ref().filter(|_| shape.gpus > 0))).or_insert(0);
+            *count += 1;
+            if *count == shape.nodes {
+                return Ok(());
+            }
+        }
+        Err(Refusal::NeverFits { needs: describe_shape(shape), exists: describe_nodes(allowed()) })
+    }
+
+    pub(crate) fn check_membership(&self, author: &Author, budget: Option<&BudgetPath>) -> Result<(), Refusal> {
+        let Some(budget) = budget else { return Ok(()) };
+        self.budgets.get(budget)?;
+        let allowed = author.is_admin() || self.budgets.admits(&author.name(), budget);
+        if allowed { Ok(()) } else { Err(Refusal::NotMember { user: author.name(), budget: budget.clone() }) }
+    }
+
+    fn check_caps(&self, owner: &UserName, spec: &JobSpec) -> Result<(), Refusal> {
+        if self.pending.len() >= PENDING_MAX {
+            return Err(Refusal::QueueFull { what: "the queue".into(), limit: PENDING_MAX });
+        }
+        for budget in self.budgets.lineage(spec.budget.as_ref()) {
+            let name = &budget.name;
+            if let Some(cap) = budget.max_priority {
+                require(spec.priority <= cap, "priority", format_args!("budget {name} allows at most {cap}"))?;
+            }
+            if let Some(cap) = budget.max_gpus_per_user {
+                let problem = format_args!("budget {name} lets one user hold at most {cap} GPUs");
+                require(spec.shape.total_gpus() <= cap, "gpus", problem)?;
+            }
+            if let Some(limit) = budget.max_queued_per_user.map(|cap| cap as usize)
+                && self.jobs_charged_to(name, owner, &self.pending).count() >= limit
+            {
+                return Err(Refusal::QueueFull { what: format!("the queue of {owner} in budget {name}"), limit });
+            }
+        }
+        Ok(())
+    }
+
+    /// Those of `among` that `user` has in `budget` or below it.
+    pub(crate) fn jobs_charged_to<'a>(
+        &'a self,
+        budget: &'a BudgetPath,
+        user: &'a UserName,
+        among: impl IntoIterator<Item = &'a JobId>,
+    ) -> impl Iterator<Item = &'a Job> {
+        let jobs = among.into_iter().map(|id| &*self.jobs[id]);
+        jobs.filter(move |job| job.owner == *user && job.spec.budget.as_ref().is_some_and(|own| budget.covers(own)))
+    }
+}
+
+pub(crate) fn check_program(program: &Program, environment: &Environment) -> Result<(), Refusal> {
+    let variables = environment.0.iter().flat_map(|(name, value)| [name, value]);
+    let strings = || program.command.iter().chain([&program.folder]).chain(&program.output).chain(variables.clone());
+    let too_large = "with its environment it is over 512 KiB: move the bulk into a file";
+    require(strings().map(|text| text.len() + 1).sum::<usize>() <= PROGRAM_BYTES_MAX, "command", too_large)?;
+    require(!strings().any(|text| text.contains('\0')), "command", "it or its environment has a NUL character")?;
+    let bad_name = environment.0.keys().find(|name| name.is_empty() || name.contains('='));
+    require(bad_name.is_none(), "env", format_args!("{bad_name:?} cannot name a variable: it is empty or has `=`"))?;
+    require(program.folder.starts_with('/'), "folder", "give an absolute path")
+}
+
+fn check_contract(contract: &Contract) -> Result<(), Refusal> {
+    require(contract.time_limit > Span::ZERO, "time limit", "it is 0: give a longer one, or `never`")?;
+    require(contract.grace <= Contract::GRACE_MAX, "grace", format_args!("the longest is {}", Contract::GRACE_MAX))
+}
+
+fn describe_shape(shape: &Shape) -> String {
+    let types: Vec<_> = shape.gpu_types.iter().map(|gpu_type| format!("{gpu_type} ")).collect();
+    let cpus = shape.cpus.map(|cpus| format!(", {cpus} CPUs")).unwrap_or_default();
+    let memory = shape.memory.map(|memory| format!(", {memory} of memory")).unwrap_or_default();
+    format!("{} × [{} {}GPUs{cpus}{memory}]", shape.nodes, shape.gpus, types.join("or "))
+}
+
+fn describe_nodes<'a>(specs: impl Iterator<Item = &'a NodeSpec>) -> String {
+    let mut kinds = BTreeMap::new();
+    for spec in specs {
+        *kinds.entry((&spec.cluster, &spec.gpu_type, spec.gpus, spec.cpus, spec.memory)).or_insert(0) += 1;
+    }
+    if kinds.is_empty() {
+        return "no node has joined: start `slotwise agent` on one".into();
+    }
+    let kinds = kinds.into_iter().map(|((cluster, gpu_type, gpus, cpus, memory), nodes)| {
+        let each =
+            Shape { nodes, gpus, cpus: Some(cpus), memory: Some(memory), gpu_types: Vec::from_iter(gpu_type.clone()) };
+        format!("{} in cluster {cluster}", describe_shape(&each))
+    });
+    format!("the nodes are {}; `--gpus` counts on each node, and `--nodes` asks for more", listing(kinds))
+}

@@ -1,0 +1,50 @@
+//! What each node should be running.
+
+use std::sync::Arc;
+
+use slotwise_model::{Assignment, Assignments, AttemptId, Launch, Order, Serving};
+
+use crate::{Holding, Node, State};
+
+impl State {
+    pub fn assignments(&self, node: &Node) -> Assignments {
+        let assign = |(&id, holding): (&AttemptId, &Holding)| Assignment {
+            attempt: id,
+            // The job of a stale holding may be forgotten. Its processes must then be assumed to have run.
+            confirmed: self
+                .attempt(id)
+                .is_none_or(|attempt| attempt.rank_on(&node.name).is_some_and(|rank| attempt.ranks[rank].confirmed)),
+            order: self.launch(node, id, holding).map_or(Order::Stop, |launch| Order::Run(Arc::new(launch))),
+        };
+        Assignments {
+            control_plane: self.id.unwrap_or_default(),
+            epoch: self.epoch,
+            revision: node.revision,
+            attempts: node.holdings.iter().map(assign).collect(),
+        }
+    }
+
+    fn launch(&self, node: &Node, id: AttemptId, holding: &Holding) -> Option<Launch> {
+        let job = self.jobs.get(&id.job).filter(|_| holding.leaves_by.is_none())?;
+        let attempt = job.attempt(id.number)?;
+        Some(Launch {
+            owner: job.owner.clone(),
+            program: job.spec.program.clone(),
+            environment: self.environments[&job.environment].0.clone(),
+            resources: holding.resources,
+            rank: attempt.rank_on(&node.name)? as u32,
+            ranks: attempt.ranks.len() as u32,
+            master_address: self.nodes[&attempt.ranks[0].block.node].spec.address.clone(),
+            port: holding.port,
+            time_limit: job.spec.contract.time_limit,
+            grace: job.spec.contract.grace,
+            serving: self.service_of(job).map(|service| Serving {
+                service: service.spec.name.clone(),
+                warmup: service.spec.warmup,
+                readiness_path: service.spec.readiness_path.clone(),
+                withdrawal: service.spec.withdrawal,
+                scrape: service.spec.scrape.clone(),
+            }),
+        })
+    }
+}

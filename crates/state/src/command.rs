@@ -1,0 +1,179 @@
+//! What the log holds. Variants are stored by position: only append.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use slotwise_model::{
+    AgentId, AttemptId, BudgetPath, ControlPlaneId, Digest, Environment, GpuSet, JobId, JobSpec, Manifest, NodeName,
+    NodeSpec, Report, ServiceName, Span, Timestamp, UserName,
+};
+
+use crate::{Difference, Refusal, Reservation};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    /// By the proposer's clock. One that is earlier than the last counts as the same.
+    pub at: Timestamp,
+    pub author: Author,
+    pub command: Command,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Author {
+    /// The control plane itself, also on behalf of agents.
+    Scheduler,
+    User(Credential),
+}
+
+/// Who a token speaks for.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Credential {
+    pub user: UserName,
+    pub admin: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Command {
+    /// The first command of a control plane. Any later one changes nothing.
+    Found {
+        id: ControlPlaneId,
+        token: Digest,
+        founder: UserName,
+    },
+    AddToken {
+        token: Digest,
+        credential: Credential,
+    },
+    Submit(Box<Submission>),
+    Cancel {
+        jobs: Vec<JobId>,
+    },
+    /// Lifts `max_min_runtime` for one job.
+    Protect {
+        job: JobId,
+        up_to: Span,
+    },
+    /// Each decision is accepted or refused on its own, in order.
+    Decide(Vec<Decision>),
+    Join {
+        node: NodeName,
+        agent: AgentId,
+        spec: NodeSpec,
+    },
+    /// What an agent sees that the state does not know yet. It also ends a silence.
+    Report {
+        node: NodeName,
+        agent: AgentId,
+        report: Report,
+    },
+    Silence {
+        nodes: Vec<NodeName>,
+    },
+    /// Whatever still runs on the node is stopped after `within`.
+    Drain {
+        node: NodeName,
+        reason: String,
+        within: Span,
+    },
+    Undrain {
+        node: NodeName,
+    },
+    DeclareLost {
+        node: NodeName,
+    },
+    /// Acts on every deadline that has passed. Time before `leading_since` counts against nobody.
+    Tick {
+        leading_since: Timestamp,
+    },
+    Configure(Box<Manifest>),
+    Delete(Target),
+    /// Demand in GPUs.
+    RecordDemand {
+        service: ServiceName,
+        samples: Vec<(Timestamp, f32)>,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Submission {
+    /// A user's later submissions with the same key make no second job.
+    pub key: Option<String>,
+    pub spec: JobSpec,
+    pub environment: Arc<Environment>,
+}
+
+/// Something that can be deleted.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Target {
+    Service(ServiceName),
+    Budget(BudgetPath),
+    Node(NodeName),
+}
+
+/// What a planner wants done now.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Decision {
+    /// Claims `blocks`, one for each rank, and stops `evict`. The job starts once everything in its way has left:
+    /// at once if nothing is. A block may lie under an attempt that is stopping already.
+    Start {
+        job: JobId,
+        blocks: Vec<Block>,
+        evict: Vec<AttemptId>,
+    },
+    /// As `Start`, for a new replica of a service.
+    AddReplica {
+        service: ServiceName,
+        block: Block,
+        evict: Vec<AttemptId>,
+    },
+    RemoveReplica {
+        job: JobId,
+    },
+    /// Makes or replaces a reservation.
+    Reserve {
+        job: JobId,
+        reservation: Reservation,
+    },
+    Unreserve {
+        job: JobId,
+    },
+}
+
+/// Consecutive GPUs on one node.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Block {
+    pub node: NodeName,
+    pub gpus: GpuSet,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Outcome {
+    Done,
+    Submitted(JobId),
+    /// The decisions that were refused, by position.
+    Decided(Vec<(usize, Refusal)>),
+    Changed(Vec<Difference>),
+}
+
+impl Author {
+    pub(crate) fn name(&self) -> UserName {
+        match self {
+            Self::Scheduler => "slotwise".parse().expect("a valid name"),
+            Self::User(credential) => credential.user.clone(),
+        }
+    }
+
+    pub(crate) fn is_admin(&self) -> bool {
+        matches!(self, Self::Scheduler | Self::User(Credential { admin: true, .. }))
+    }
+
+    pub(crate) fn require_admin(&self, action: &'static str) -> Result<(), Refusal> {
+        if self.is_admin() { Ok(()) } else { Err(Refusal::AdminOnly { action }) }
+    }
+
+    /// Refuses anyone but `owner` and the admins.
+    pub fn require_owner(&self, owner: &UserName, of: impl ToString) -> Result<(), Refusal> {
+        let allowed = self.is_admin() || self.name() == *owner;
+        if allowed { Ok(()) } else { Err(Refusal::NotOwner { what: of.to_string(), owner: owner.clone() }) }
+    }
+}

@@ -1,0 +1,146 @@
+//! Everything that happens because time has passed.
+//!
+//! One list of deadlines serves both the leader, which proposes a tick when the first is due, and the tick itself.
+//! Whatever waits on an agent is timed from when the leader began to work, since no agent could be heard before.
+
+use std::collections::BTreeMap;
+
+use slotwise_model::{AttemptId, ClusterName, JobId, NodeName, Span, Timestamp};
+
+use crate::{Node, Outcome, Presence, State, StopCause};
+
+/// Ended jobs beyond this many are forgotten early, oldest first.
+const ENDED_JOBS_MAX: usize = 100_000;
+/// Far longer than any client retries.
+const RECEIPTS_KEPT: Span = Span::from_days(1);
+const RECEIPTS_MAX: usize = 500_000;
+/// Forgetting is never urgent, so it is done in batches.
+const FORGETTING_SLACK: Span = Span::from_secs(1);
+
+enum Due {
+    Restart(JobId),
+    ClaimLapses(JobId),
+    StartTimesOut(AttemptId, NodeName),
+    Lost(NodeName, Timestamp),
+    Drain(NodeName),
+    Forget,
+}
+
+impl State {
+    /// When a [`crate::Command::Tick`] will next have something to do.
+    pub fn next_deadline(&self, leading_since: Timestamp) -> Timestamp {
+        self.deadlines(leading_since).into_iter().map(|(at, _)| at).min().unwrap_or(Timestamp::NEVER)
+    }
+
+    pub(crate) fn tick(&mut self, leading_since: Timestamp) -> Outcome {
+        let now = self.now;
+        for (_, due) in self.deadlines(leading_since).into_iter().filter(|(at, _)| *at <= now) {
+            match due {
+                Due::Restart(job) => {
+                    if let Some(claim) = self.claims.get_mut(&job) {
+                        claim.not_before = None;
+                    }
+                    self.settle_claim(job);
+                }
+                Due::ClaimLapses(job) if self.claims.contains_key(&job) => self.lapse_claim(job),
+                Due::ClaimLapses(_) => {}
+                Due::StartTimesOut(attempt, node) => {
+                    self.stop(attempt, StopCause::StartTimeout { node });
+                    self.conclude(attempt.job);
+                }
+                Due::Lost(node, since) => self.set_absent(&node, Presence::Lost { since, declared: false }),
+                Due::Drain(node) => self.advance_drain(&node),
+                Due::Forget => self.forget(),
+            }
+        }
+        Outcome::Done
+    }
+
+    fn deadlines(&self, leading_since: Timestamp) -> Vec<(Timestamp, Due)> {
+        let patience = |from: Timestamp, span: Span| from.max(leading_since) + span;
+        let start_timeout = self.policy.start_timeout();
+        let mut deadlines = vec![(self.next_forgetting(), Due::Forget)];
+        for (&job, claim) in &self.claims {
+            deadlines.extend(claim.not_before.map(|at| (at, Due::Restart(job))));
+            deadlines.push((patience(claim.expected_at, start_timeout), Due::ClaimLapses(job)));
+        }
+        for attempt in self.starting.iter().filter_map(|id| self.jobs[id].current()) {
+            let late = attempt.ranks.iter().find(|rank| !rank.confirmed).map(|rank| rank.block.node.clone());
+            let at = patience(attempt.started_at, start_timeout);
+            deadlines.extend(late.map(|node| (at, Due::StartTimesOut(attempt.id, node))));
+        }
+        let mut silent = Vec::new();
+        for node in self.nodes.values() {
+            if let Presence::Silent { since } = node.presence {
+                silent.push((node, since));
+            }
+            deadlines
+                .extend(self.drain_stops(node).map(|(at, _)| at).min().map(|at| (at, Due::Drain(node.name.clone()))));
+        }
+        let mut cut_off = BTreeMap::new();
+        for (node, since) in silent {
+            if !*cut_off.entry(&node.spec.cluster).or_insert_with(|| self.is_cut_off(&node.spec.cluster)) {
+                let from = self.reconnected_at.get(&node.spec.cluster).map_or(since, |&at| since.max(at));
+                deadlines.push((patience(from, self.policy.lost_after()), Due::Lost(node.name.clone(), since)));
+            }
+        }
+        deadlines
+    }
+
+    /// So much silence is more likely a fault of the network than of the nodes, and none is then taken for lost.
+    pub fn is_cut_off(&self, cluster: &ClusterName) -> bool {
+        let nodes = || self.nodes.values().filter(|node| node.spec.cluster == *cluster);
+        let silent = nodes().filter(|node| matches!(node.presence, Presence::Silent { .. })).count();
+        silent > 2 && 3 * silent > nodes().count()
+    }
+
+    /// When each attempt on a draining node is to be stopped: as its contract runs out, or at the deadline.
+    fn drain_stops<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = (Timestamp, AttemptId)> + 'a {
+        node.drain.iter().flat_map(move |drain| {
+            let staying = node.holdings.iter().filter(|(_, holding)| holding.leaves_by.is_none());
+            let attempts = staying.filter_map(|(&id, _)| self.attempt(id));
+            attempts.map(|attempt| (self.protected_until(attempt).min(drain.deadline), attempt.id))
+        })
+    }
+
+    pub(crate) fn advance_drain(&mut self, name: &NodeName) {
+        let due: Vec<_> = self.drain_stops(&self.nodes[name]).filter(|&(at, _)| at <= self.now).collect();
+        for (_, id) in due {
+            let protected = self.attempt(id).is_some_and(|attempt| self.protected_until(attempt) > self.now);
+            let node = name.clone();
+            self.stop(id, if protected { StopCause::Evacuated { node } } else { StopCause::Drained { node } });
+            self.conclude(id.job);
+        }
+    }
+
+    fn next_forgetting(&self) -> Timestamp {
+        self.oldest_job_expires().min(self.oldest_receipt_expires()) + FORGETTING_SLACK
+    }
+
+    fn oldest_job_expires(&self) -> Timestamp {
+        let kept = if self.ended.len() > ENDED_JOBS_MAX { Span::ZERO } else { self.policy.keep_jobs() };
+        self.ended.front().map_or(Timestamp::NEVER, |&(at, _)| at + kept)
+    }
+
+    fn oldest_receipt_expires(&self) -> Timestamp {
+        let kept = if self.receipts.len() > RECEIPTS_MAX { Span::ZERO } else { RECEIPTS_KEPT };
+        self.receipts_by_age.front().map_or(Timestamp::NEVER, |&(at, _)| at + kept)
+    }
+
+    fn forget(&mut self) {
+        while self.oldest_job_expires() <= self.now
+            && let Some(job) = self.ended.pop_front().and_then(|(_, id)| self.jobs.remove(&id))
+        {
+            let (_, users) = &mut self.environments[&job.environment];
+            *users -= 1;
+            if *users == 0 {
+                self.environments.remove(&job.environment);
+            }
+        }
+        while self.oldest_receipt_expires() <= self.now
+            && let Some((_, receipt)) = self.receipts_by_age.pop_front()
+        {
+            self.receipts.remove(&receipt);
+        }
+    }
+}

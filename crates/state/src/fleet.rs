@@ -1,0 +1,176 @@
+//! Nodes joining, reporting, falling silent and being taken out of service.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use slotwise_model::{AgentId, AttemptId, Exit, GpuSet, NodeName, NodeSpec, Observed, Report, Span};
+
+use crate::{Author, Drain, Node, Outcome, Presence, Refusal, State, StopCause, refusal::require};
+
+const REASON_BYTES_MAX: usize = 1024;
+const ADDRESS_BYTES_MAX: usize = 253;
+
+impl State {
+    /// A node that joins is silent until its first report: it says what it runs before it takes work.
+    pub(crate) fn join(&mut self, name: &NodeName, agent: AgentId, spec: &NodeSpec) -> Result<Outcome, Refusal> {
+        require(spec.gpus <= GpuSet::CAPACITY, "gpus", format_args!("a node has at most {}", GpuSet::CAPACITY))?;
+        let is_host = (1..=ADDRESS_BYTES_MAX).contains(&spec.address.len())
+            && spec.address.chars().all(|c| c.is_ascii_alphanumeric() || ".-_:".contains(c));
+        require(is_host, "address", "give a host name or an IP address, with no port")?;
+
+        let mut node = Node {
+            name: name.clone(),
+            agent,
+            spec: spec.clone(),
+            presence: Presence::Silent { since: self.now },
+            drain: None,
+            unusable: GpuSet::EMPTY,
+            holdings: BTreeMap::new(),
+            claims: BTreeMap::new(),
+            revision: self.revision,
+        };
+        if let Some(old) = self.nodes.get(name).cloned() {
+            let given_up = matches!(old.presence, Presence::Lost { declared: true, .. })
+                || (old.presence != Presence::Up && old.holdings.is_empty());
+            let shrunk = spec.cluster != old.spec.cluster || !spec.resources().gpus.contains(old.held_gpus());
+            match old.agent == agent {
+                true if old.spec == *spec => return Ok(Outcome::Done),
+                true if shrunk && !old.holdings.is_empty() => return Err(Refusal::NodeChanged(name.clone())),
+                false if !given_up => return Err(Refusal::NameTaken(name.clone())),
+                true => node.holdings = old.holdings.clone(),
+                false => old.holdings.keys().for_each(|&id| self.record_exit(name, id, &Exit::Vanished, Span::ZERO)),
+            }
+            node.drain = old.drain.clone();
+            self.remove_node(name);
+        }
+        self.ledger.resize(&spec.cluster, self.now, spec.gpus.into(), node.available_gpus().into());
+        self.nodes.insert(name.clone(), Arc::new(node));
+        if self.policy.default_cluster.is_none() {
+            Arc::make_mut(&mut self.policy).default_cluster = Some(spec.cluster.clone());
+        }
+        Ok(Outcome::Done)
+    }
+
+    pub(crate) fn remove_node(&mut self, name: &NodeName) {
+        for id in self.nodes[name].clone().claims.keys() {
+            self.lapse_claim(*id);
+        }
+        let on_it =
+            self.reservations.iter().filter(|(_, promise)| promise.blocks.iter().any(|block| block.node == *name));
+        for id in on_it.map(|(&id, _)| id).collect::<Vec<_>>() {
+            self.reservations.remove(&id);
+        }
+        let node = self.nodes.remove(name).expect("the caller checked");
+        let (installed, available) = (i64::from(node.spec.gpus), i64::from(node.available_gpus()));
+        self.ledger.resize(&node.spec.cluster, self.now, -installed, -available);
+    }
+
+    /// The node, if `agent` is the one that speaks for it.
+    pub fn node_of(&self, name: &NodeName, agent: AgentId) -> Result<&Arc<Node>, Refusal> {
+        self.node(name)
+            .and_then(|node| if node.agent == agent { Ok(node) } else { Err(Refusal::NameTaken(name.clone())) })
+    }
+
+    /// The part of a full report that this state does not know, if there is any. A heartbeat has none.
+    pub fn news(&self, node: &Node, report: &Report) -> Option<Report> {
+        let is_news = |(id, observed): &&(AttemptId, Observed)| {
+            node.holdings.contains_key(id)
+                && match observed {
+                    Observed::Ended { .. } => true,
+                    Observed::Running { ready } => self.attempt(*id).is_some_and(|attempt| {
+                        let unconfirmed =
+                            attempt.rank_on(&node.name).is_some_and(|rank| !attempt.ranks[rank].confirmed);
+                        unconfirmed || attempt.ready != *ready
+                    }),
+                }
+        };
+        let attempts: Vec<_> = report.attempts.iter().filter(is_news).cloned().collect();
+        let any = !attempts.is_empty() || node.presence != Presence::Up || node.unusable != report.unusable;
+        any.then_some(Report { unusable: report.unusable, attempts })
+    }
+
+    pub(crate) fn report(&mut self, name: &NodeName, agent: AgentId, report: &Report) -> Result<Outcome, Refusal> {
+        let node = self.node_of(name, agent)?;
+        if node.presence != Presence::Up && self.is_cut_off(&node.spec.cluster) {
+            self.reconnected_at.insert(node.spec.cluster.clone(), self.now);
+        }
+        self.edit_node(name, |node| (node.presence, node.unusable) = (Presence::Up, report.unusable));
+        for (id, observed) in &report.attempts {
+            match observed {
+                Observed::Running { ready } => self.confirm(name, *id, *ready),
+                Observed::Ended { exit, ago } => self.record_exit(name, *id, exit, *ago),
+            }
+        }
+        self.settle_claims_on(name);
+        Ok(Outcome::Done)
+    }
+
+    fn confirm(&mut self, node: &NodeName, id: AttemptId, ready: bool) {
+        let held = self.nodes[node].holdings.contains_key(&id);
+        let Some(rank) = self.attempt(id).filter(|_| held).and_then(|attempt| attempt.rank_on(node)) else { return };
+        let attempt = self.attempt_mut(id);
+        (attempt.ranks[rank].confirmed, attempt.ready) = (true, ready);
+        self.note_confirmation(id);
+    }
+
+    pub(crate) fn note_confirmation(&mut self, id: AttemptId) {
+        if self.jobs[&id.job].current().is_some_and(|attempt| attempt.ranks.iter().all(|rank| rank.confirmed)) {
+            self.starting.remove(&id.job);
+        }
+    }
+
+    pub(crate) fn silence(&mut self, names: &[NodeName]) -> Outcome {
+        for name in names {
+            if self.nodes.get(name).is_some_and(|node| node.presence == Presence::Up) {
+                self.set_absent(name, Presence::Silent { since: self.now });
+            }
+        }
+        Outcome::Done
+    }
+
+    pub(crate) fn declare_lost(&mut self, author: &Author, name: &NodeName) -> Result<Outcome, Refusal> {
+        author.require_admin("declare a node lost")?;
+        let (Presence::Silent { since } | Presence::Lost { since, .. }) = self.node(name)?.presence else {
+            return Err(Refusal::NodeIsUp(name.clone()));
+        };
+        self.set_absent(name, Presence::Lost { since, declared: true });
+        Ok(Outcome::Done)
+    }
+
+    /// The node's holdings stay, whatever becomes of their jobs: only its agent can free its GPUs.
+    pub(crate) fn set_absent(&mut self, name: &NodeName, presence: Presence) {
+        self.edit_node(name, |node| node.presence = presence);
+        self.settle_claims_on(name);
+        for &id in self.nodes[name].clone().holdings.keys() {
+            let Some(job) = self.jobs.get(&id.job) else { continue };
+            if matches!(presence, Presence::Lost { declared, .. } if declared || job.spec.contract.resumable) {
+                self.stop(id, StopCause::NodeLost { node: name.clone() });
+            }
+            self.conclude(id.job);
+        }
+    }
+
+    pub(crate) fn drain(
+        &mut self,
+        author: &Author,
+        name: &NodeName,
+        reason: &str,
+        within: Span,
+    ) -> Result<Outcome, Refusal> {
+        author.require_admin("drain a node")?;
+        self.node(name)?;
+        let problem = "say why in 1 to 1024 bytes, for whoever finds the node drained";
+        require(!reason.trim().is_empty() && reason.len() <= REASON_BYTES_MAX, "reason", problem)?;
+        let drain = Drain { reason: reason.into(), by: author.name(), since: self.now, deadline: self.now + within };
+        self.edit_node(name, |node| node.drain = Some(drain));
+        self.settle_claims_on(name);
+        self.advance_drain(name);
+        Ok(Outcome::Done)
+    }
+
+    pub(crate) fn undrain(&mut self, author: &Author, name: &NodeName) -> Result<Outcome, Refusal> {
+        author.require_admin("undrain a node")?;
+        self.node(name)?;
+        self.edit_node(name, |node| node.drain = None);
+        Ok(Outcome::Done)
+    }
+}

@@ -1,0 +1,38 @@
+//! The replicated state machine. Internal to Slotwise: no interface here is stable.
+//!
+//! [`State::apply`] is the only way to change a [`State`]. It is deterministic, and it trusts no proposer: whatever a
+//! stale planner or a slow agent sends, a GPU has one owner and a protected job keeps running. A state is made of
+//! persistent maps, so a clone costs nothing, and readers work on clones while commands go on being applied.
+
+// What the state holds.
+mod budgets;
+mod job;
+mod ledger;
+mod node;
+mod service;
+mod state;
+
+// What goes in, and what comes out.
+mod assignments;
+mod command;
+mod refusal;
+
+// How each command is applied.
+mod admission;
+mod configuring;
+mod deadlines;
+mod ending;
+mod fleet;
+mod starting;
+
+pub mod testing;
+
+pub use budgets::Budgets;
+pub use command::{Author, Block, Command, Credential, Decision, Entry, Outcome, Submission, Target};
+pub use configuring::{Change, Difference};
+pub use job::{Attempt, Claim, Job, Origin, Rank, Reservation, Stop, StopCause};
+pub use ledger::{Account, Capacity, Ledger, Meter};
+pub use node::{Drain, Holding, Node, Presence};
+pub use refusal::Refusal;
+pub use service::Service;
+pub use state::State;

@@ -1,0 +1,94 @@
+//! Why a command changed nothing. Each message names the cause and, where a person can act, the cure.
+
+use std::fmt::Display;
+
+use slotwise_model::{AttemptId, BudgetPath, JobId, JobState, NodeName, ServiceName, UserName};
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("only an admin may {action}: ask one, or use an admin's token")]
+    AdminOnly { action: &'static str },
+    #[error("{what} belongs to {owner}: ask them, or an admin")]
+    NotOwner { what: String, owner: UserName },
+    #[error("{user} is not a member of budget {budget}: ask its manager to add them to `members`")]
+    NotMember { user: UserName, budget: BudgetPath },
+    #[error("{user} may not change {what} of budget {budget}: ask an admin, or the manager of a budget above it")]
+    NotManager { user: UserName, budget: BudgetPath, what: &'static str },
+
+    #[error(
+        "there is no job {0}: it never existed, or ended long enough ago to be forgotten; see `slotwise jobs --all`"
+    )]
+    NoSuchJob(JobId),
+    #[error("there is no {kind} named {name}; {known}")]
+    Unknown { kind: &'static str, name: String, known: String },
+
+    #[error("{field}: {problem}")]
+    Invalid { field: String, problem: String },
+    #[error("the job can never fit: it needs {needs}, and {exists}")]
+    NeverFits { needs: String, exists: String },
+    #[error("{what} is at its limit of {limit}: wait for some jobs to start, or cancel some")]
+    QueueFull { what: String, limit: usize },
+
+    #[error("the idempotency key was used for job {0}, which differs from this one: use a new key for each job")]
+    KeyReused(JobId),
+    #[error("job {job} is {state}")]
+    WrongState { job: JobId, state: JobState },
+    #[error(
+        "another agent is node {0}: choose another --name; or, if that machine or its folder is gone for good, \
+         run `slotwise node declare-lost {0}`"
+    )]
+    NameTaken(NodeName),
+    #[error("node {0} cannot change its cluster or lose GPUs while jobs run on it: drain it first")]
+    NodeChanged(NodeName),
+    #[error(
+        "node {0} is not silent: to empty a working node, use `slotwise drain --now`; to retire it, stop its agent"
+    )]
+    NodeIsUp(NodeName),
+    #[error("{what} is in use by {by}: {cure}")]
+    InUse { what: String, by: String, cure: &'static str },
+
+    // A plan made from an older state runs into these.
+    #[error("job {0} is about to start already")]
+    Claimed(JobId),
+    #[error("the blocks are not the job's shape on nodes that it may use")]
+    BadPlacement,
+    #[error("node {0} has no such room")]
+    NoRoom(NodeName),
+    #[error("attempt {0} is protected, or is not in the way")]
+    NotEvictable(AttemptId),
+    #[error("service {0} is at its limit of replicas or of swaps")]
+    ServiceLimit(ServiceName),
+    #[error("{user} holds as many GPUs as budget {budget} allows one user")]
+    UserCap { user: UserName, budget: BudgetPath },
+}
+
+/// More would bury the message.
+const NAMES_SHOWN_MAX: usize = 12;
+
+impl Refusal {
+    pub(crate) fn invalid(field: impl Display, problem: impl Display) -> Self {
+        Self::Invalid { field: field.to_string(), problem: problem.to_string() }
+    }
+
+    pub fn unknown(kind: &'static str, name: impl Display, known: impl IntoIterator<Item = impl Display>) -> Self {
+        let known = match listing(known) {
+            names if names.is_empty() => "there are none yet".into(),
+            names => format!("choose from {names}"),
+        };
+        Self::Unknown { kind, name: name.to_string(), known }
+    }
+}
+
+pub(crate) fn listing(items: impl IntoIterator<Item = impl Display>) -> String {
+    let mut items = items.into_iter();
+    let shown: Vec<_> = items.by_ref().take(NAMES_SHOWN_MAX).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+/// Refuses with `problem` unless `holds`.
+pub(crate) fn require(holds: bool, field: impl Display, problem: impl Display) -> Result<(), Refusal> {
+    if holds { Ok(()) } else { Err(Refusal::invalid(field, problem)) }
+}

@@ -1,0 +1,274 @@
+//! From a planner's decision to a running attempt.
+//!
+//! Every start goes through a claim, which holds the GPUs from the moment that the start and its evictions are accepted
+//! together. The attempt begins when the agents have confirmed that everything in its way is gone.
+
+use std::{collections::BTreeSet, ops::Range, sync::Arc};
+
+use slotwise_model::{
+    AttemptId, BudgetPath, ClusterName, Clusters, Contract, JobId, JobSpec, JobState, NodeName, Program, ServiceName,
+    Shape, Span, Timestamp,
+};
+
+use crate::{
+    Account, Attempt, Block, Claim, Decision, Holding, Job, Origin, Outcome, Rank, Refusal, Reservation, Service,
+    State, StopCause,
+};
+
+/// Below Linux's ephemeral ports, so that no outgoing connection sits on one.
+const PORTS: Range<u16> = 20_000..30_000;
+/// Each attempt owns this many consecutive ports: Triton, for one, listens on three.
+pub(crate) const PORTS_PER_ATTEMPT: u16 = 4;
+
+impl State {
+    pub(crate) fn decide(&mut self, decisions: &[Decision]) -> Outcome {
+        let results = decisions.iter().map(|decision| match decision {
+            Decision::Start { job, blocks, evict } => self.start(*job, blocks, evict),
+            Decision::AddReplica { service, block, evict } => self.add_replica(service, block, evict),
+            Decision::RemoveReplica { job } => self.remove_replica(*job),
+            Decision::Reserve { job, reservation } => self.reserve(*job, reservation),
+            Decision::Unreserve { job } => {
+                self.reservations.remove(job);
+                Ok(())
+            }
+        });
+        Outcome::Decided(results.enumerate().filter_map(|(position, result)| Some((position, result.err()?))).collect())
+    }
+
+    fn start(&mut self, id: JobId, blocks: &[Block], evict: &[AttemptId]) -> Result<(), Refusal> {
+        let job = self.queued(id)?;
+        if self.claims.contains_key(&id) {
+            return Err(Refusal::Claimed(id));
+        }
+        self.check_placement(&job.spec.shape, &job.clusters, blocks)?;
+        self.check_room(&job.spec.shape, blocks, evict)?;
+        if let Some(budget) = self.capping_budget(job) {
+            return Err(Refusal::UserCap { user: job.owner.clone(), budget: budget.clone() });
+        }
+        self.claim(id, blocks, evict, None);
+        Ok(())
+    }
+
+    fn reserve(&mut self, id: JobId, reservation: &Reservation) -> Result<(), Refusal> {
+        let job = self.queued(id)?;
+        self.check_placement(&job.spec.shape, &job.clusters, &reservation.blocks)?;
+        self.reservations.insert(id, reservation.clone());
+        Ok(())
+    }
+
+    fn add_replica(&mut self, name: &ServiceName, block: &Block, evict: &[AttemptId]) -> Result<(), Refusal> {
+        let service = self.service(name)?.clone();
+        let (spec, blocks, clusters) = (&service.spec, std::slice::from_ref(block), vec![service.cluster.clone()]);
+        self.check_placement(&spec.shape(), &clusters, blocks)?;
+        self.check_room(&spec.shape(), blocks, evict)?;
+        // A replica that is being replaced does not count, or a service at its maximum could never be rolled out.
+        let staying = self.replicas_of(&service).filter(|job| !self.is_due_for_replacement(job)).count();
+        if staying >= spec.max_replicas as usize || self.gains_left(&service, self.now) < spec.gpus_per_replica {
+            return Err(Refusal::ServiceLimit(name.clone()));
+        }
+        let job = JobSpec {
+            name: name.to_string(),
+            program: Program {
+                command: spec.command.clone(),
+                folder: spec.folder.clone().unwrap_or_else(|| "/".into()),
+                ..Program::default()
+            },
+            shape: spec.shape(),
+            clusters: Clusters::Named(clusters.clone()),
+            priority: spec.priority,
+            contract: Contract { grace: spec.grace, resumable: true, ..Contract::default() },
+            budget: spec.budget.clone(),
+        };
+        let origin = Origin::Replica { service: name.clone(), revision: service.revision };
+        let id = self.add_job(service.owner.clone(), origin, job, &Arc::new(spec.env.clone()), clusters);
+        self.service_mut(name).expect("checked").replicas.insert(id);
+        self.claim(id, blocks, evict, None);
+        Ok(())
+    }
+
+    fn remove_replica(&mut self, id: JobId) -> Result<(), Refusal> {
+        let job = self.job(id)?;
+        let service = self.service_of(job).ok_or(Refusal::WrongState { job: id, state: job.state })?;
+        if job.current().is_some() && self.releases_left(service, self.now) < job.spec.shape.gpus {
+            return Err(Refusal::ServiceLimit(service.spec.name.clone()));
+        }
+        self.withdraw(id, StopCause::Retired);
+        Ok(())
+    }
+
+    /// The service that counts `job` among its replicas.
+    pub fn service_of(&self, job: &Job) -> Option<&Service> {
+        self.services.get(job.service()?).map(|service| &**service).filter(|service| service.replicas.contains(&job.id))
+    }
+
+    /// Whether a service's replica is of an old revision, or on a node that is draining or silent.
+    pub fn is_due_for_replacement(&self, job: &Job) -> bool {
+        let Origin::Replica { revision, .. } = job.origin else { return false };
+        self.service_of(job).is_none_or(|service| service.revision != revision)
+            || job.current().is_some_and(|attempt| !self.nodes[&attempt.ranks[0].block.node].takes_work())
+    }
+
+    /// The budget whose cap on one user's GPUs keeps `job` from starting now.
+    pub fn capping_budget<'a>(&'a self, job: &'a Job) -> Option<&'a BudgetPath> {
+        let capping = self.budgets.lineage(job.spec.budget.as_ref()).find(|budget| {
+            budget.max_gpus_per_user.is_some_and(|cap| {
+                let own = self.jobs_charged_to(&budget.name, &job.owner, self.running.iter().chain(self.claims.keys()));
+                let jobs = own.filter(|other| other.service().is_none()).chain([job]);
+                jobs.map(|job| job.spec.shape.total_gpus()).sum::<u32>() > cap
+            })
+        });
+        capping.map(|budget| &budget.name)
+    }
+
+    fn queued(&self, id: JobId) -> Result<&Job, Refusal> {
+        let job = self.job(id)?;
+        if self.pending.contains(&id) { Ok(job) } else { Err(Refusal::WrongState { job: id, state: job.state }) }
+    }
+
+    /// Equal blocks, on distinct nodes of one allowed cluster and one allowed GPU type.
+    fn check_placement(&self, shape: &Shape, clusters: &[ClusterName], blocks: &[Block]) -> Result<(), Refusal> {
+        let first = &self.node(&blocks.first().ok_or(Refusal::BadPlacement)?.node)?.spec;
+        let fits = |block: &Block| {
+            self.nodes.get(&block.node).is_some_and(|node| {
+                (block.gpus.len() == shape.gpus && block.gpus.is_block())
+                    && (node.spec.suits(shape) && node.spec.resources().gpus.contains(block.gpus))
+                    && (node.spec.cluster == first.cluster && (shape.gpus == 0 || node.spec.gpu_type == first.gpu_type))
+            })
+        };
+        let distinct = blocks.iter().map(|block| &block.node).collect::<BTreeSet<_>>().len();
+        let valid = (distinct, blocks.len()) == (shape.nodes as usize, shape.nodes as usize)
+            && (clusters.is_empty() || clusters.contains(&first.cluster))
+            && blocks.iter().all(fits);
+        if valid { Ok(()) } else { Err(Refusal::BadPlacement) }
+    }
+
+    /// Every victim may be preempted, and once they and whatever is stopping have gone, there is room.
+    fn check_room(&self, shape: &Shape, blocks: &[Block], evict: &[AttemptId]) -> Result<(), Refusal> {
+        for &victim in evict {
+            let unprotected = self.attempt(victim).is_some_and(|attempt| self.protected_until(attempt) <= self.now);
+            if !unprotected || !blocks.iter().any(|block| self.nodes[&block.node].holdings.contains_key(&victim)) {
+                return Err(Refusal::NotEvictable(victim));
+            }
+        }
+        let cramped = blocks.iter().find(|block| {
+            let node = &self.nodes[&block.node];
+            let room = node.free_without(|attempt, holding| holding.leaves_by.is_some() || evict.contains(&attempt));
+            !node.takes_work() || !room.contains(node.spec.allot(shape, block.gpus))
+        });
+        cramped.map_or(Ok(()), |block| Err(Refusal::NoRoom(block.node.clone())))
+    }
+
+    pub(crate) fn claim(&mut self, id: JobId, blocks: &[Block], evict: &[AttemptId], not_before: Option<Timestamp>) {
+        let spec = self.jobs[&id].spec.clone();
+        for block in blocks {
+            self.edit_node(&block.node, |node| node.claims.insert(id, node.spec.allot(&spec.shape, block.gpus)));
+        }
+        for &victim in evict {
+            self.stop(victim, StopCause::Preempted { by: id });
+        }
+        let in_the_way = blocks.iter().flat_map(|block| {
+            let holdings = self.nodes[&block.node].holdings.iter();
+            holdings.filter(|(id, holding)| holding.resources.gpus.overlaps(block.gpus) || evict.contains(id))
+        });
+        let expected_at =
+            in_the_way.filter_map(|(_, holding)| holding.leaves_by).chain(not_before).fold(self.now, Timestamp::max);
+        self.claims.insert(id, Claim { blocks: blocks.to_vec(), not_before, expected_at });
+        self.settle_claim(id);
+    }
+
+    /// After a change to a node: starts each job whose claim on it is now clear, and drops claims that it cannot honour.
+    pub(crate) fn settle_claims_on(&mut self, node: &NodeName) {
+        for id in self.nodes[node].claims.keys().copied().collect::<Vec<_>>() {
+            self.settle_claim(id);
+        }
+    }
+
+    pub(crate) fn settle_claim(&mut self, id: JobId) {
+        let Some(claim) = self.claims.get(&id) else { return };
+        let nodes = || claim.blocks.iter().map(|block| &self.nodes[&block.node]);
+        if nodes().any(|node| !node.takes_work() || node.unusable.overlaps(node.claims[&id].gpus)) {
+            self.lapse_claim(id);
+        } else if claim.not_before.is_none() && nodes().all(|node| node.unheld(|_, _| false).contains(node.claims[&id]))
+        {
+            match self.free_port(&self.claims[&id].blocks.clone()) {
+                Some(port) => self.begin_attempt(id, port),
+                None => self.lapse_claim(id),
+            }
+        }
+    }
+
+    /// A submitted job goes on waiting. A replica has no queue to wait in: the planner will make another.
+    pub(crate) fn lapse_claim(&mut self, id: JobId) {
+        self.release_claim(id);
+        if self.jobs[&id].service().is_some() {
+            self.end_job(id, JobState::Cancelled, self.now);
+        }
+    }
+
+    pub(crate) fn release_claim(&mut self, id: JobId) -> Vec<Block> {
+        let blocks = self.claims.remove(&id).map(|claim| claim.blocks).unwrap_or_default();
+        for block in &blocks {
+            self.edit_node(&block.node, |node| node.claims.remove(&id));
+        }
+        blocks
+    }
+
+    /// Ports rotate, so that one is not given out again while its last connections linger.
+    fn free_port(&mut self, blocks: &[Block]) -> Option<u16> {
+        let slots = PORTS.len() as u64 / u64::from(PORTS_PER_ATTEMPT);
+        // Two control planes that share a machine start far apart.
+        let offset = self.id.unwrap_or_default().0 % slots;
+        (0..slots).find_map(|_| {
+            self.ports_given += 1;
+            let port = PORTS.start + ((offset + self.ports_given) % slots) as u16 * PORTS_PER_ATTEMPT;
+            let mut holdings = blocks.iter().flat_map(|block| self.nodes[&block.node].holdings.values());
+            holdings.all(|holding| holding.port != port).then_some(port)
+        })
+    }
+
+    fn begin_attempt(&mut self, id: JobId, port: u16) {
+        let blocks = self.release_claim(id);
+        let (job, now) = (self.jobs[&id].clone(), self.now);
+        let (protection, place) = (self.protection(&job), &self.nodes[&blocks[0].node].spec);
+        let weight = if protection == Span::ZERO { 0.0 } else { self.policy.gpu_weight(place.gpu_type.as_ref()) };
+        let attempt = Attempt {
+            id: AttemptId { job: id, number: job.attempts.len() as u32 + 1 },
+            account: Account {
+                cluster: place.cluster.clone(),
+                budget: job.spec.budget.clone(),
+                user: job.owner.clone(),
+                weight_permille: (weight * 1000.0).round() as u32,
+            },
+            ranks: blocks.into_iter().map(|block| Rank { block, confirmed: false, exit: None }).collect(),
+            port,
+            started_at: now,
+            protected_until: now + protection,
+            ready: false,
+            stop: None,
+            ended_at: None,
+        };
+        for Rank { block, .. } in &attempt.ranks {
+            self.edit_node(&block.node, |node| {
+                let resources = node.spec.allot(&job.spec.shape, block.gpus);
+                node.holdings.insert(attempt.id, Holding { resources, port, leaves_by: None });
+            });
+        }
+        self.ledger.hold(&attempt.account, now, attempt.gpus().into());
+        // A restart in place swaps nothing.
+        if job.attempts.is_empty()
+            && let Some(service) = job.service().and_then(|name| self.service_mut(name))
+        {
+            Service::note_swap(&mut service.gains, service.spec.swap_window, now, attempt.gpus());
+        }
+        if attempt.ranks.len() > 1 {
+            self.starting.insert(id);
+        }
+        self.pending.remove(&id);
+        self.reservations.remove(&id);
+        self.running.insert(id);
+        drop(job);
+        let job = self.job_mut(id);
+        job.state = JobState::Running;
+        job.attempts.push(attempt);
+    }
+}

@@ -1,0 +1,230 @@
+//! The state itself: what it holds, how it is read, and where each command goes.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use imbl::{OrdMap, OrdSet, Vector};
+use serde::{Deserialize, Serialize};
+use slotwise_model::{
+    AttemptId, ClusterName, ControlPlaneId, Digest, Environment, JobId, NodeName, Policy, ServiceName, Span, Timestamp,
+    UserName,
+};
+
+use crate::{
+    Attempt, Author, Budgets, Change, Claim, Command, Credential, Entry, Job, Ledger, Node, Outcome, Refusal,
+    Reservation, Service,
+};
+
+/// The most protection that a job gets once budgets exist, unless an operator says otherwise.
+const MAX_MIN_RUNTIME_WITH_BUDGETS: Span = Span::from_hours(8);
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct State {
+    pub(crate) id: Option<ControlPlaneId>,
+    pub(crate) epoch: u32,
+    pub(crate) revision: u64,
+    pub(crate) now: Timestamp,
+    pub(crate) tokens: OrdMap<Digest, Credential>,
+
+    pub(crate) policy: Arc<Policy>,
+    pub(crate) budgets: Budgets,
+    pub(crate) services: OrdMap<ServiceName, Arc<Service>>,
+    pub(crate) changes: Vector<Change>,
+    pub(crate) ledger: Ledger,
+
+    pub(crate) nodes: OrdMap<NodeName, Arc<Node>>,
+    /// When a node last came back to each cluster that was cut off. The others then get their full time to follow.
+    pub(crate) reconnected_at: OrdMap<ClusterName, Timestamp>,
+    pub(crate) ports_given: u64,
+
+    pub(crate) jobs: OrdMap<JobId, Arc<Job>>,
+    pub(crate) jobs_made: u64,
+    pub(crate) pending: OrdSet<JobId>,
+    pub(crate) running: OrdSet<JobId>,
+    /// Gangs with a rank that has not confirmed its start.
+    pub(crate) starting: OrdSet<JobId>,
+    /// Oldest first.
+    pub(crate) ended: Vector<(Timestamp, JobId)>,
+    pub(crate) claims: OrdMap<JobId, Claim>,
+    pub(crate) reservations: OrdMap<JobId, Reservation>,
+    /// Each with the number of jobs that use it.
+    pub(crate) environments: OrdMap<Digest, (Arc<Environment>, u64)>,
+    /// The job that each idempotency key made, by the hash of its user and the key, and the same oldest first.
+    pub(crate) receipts: OrdMap<Digest, JobId>,
+    pub(crate) receipts_by_age: Vector<(Timestamp, Digest)>,
+}
+
+impl State {
+    /// Applies one committed entry. A refused command changes nothing but the time.
+    pub fn apply(&mut self, entry: &Entry) -> Result<Outcome, Refusal> {
+        self.revision += 1;
+        self.now = self.now.max(entry.at);
+        let author = &entry.author;
+        match &entry.command {
+            Command::Found { id, token, founder } => self.found(*id, *token, founder),
+            Command::AddToken { token, credential } => self.add_token(author, *token, credential),
+            Command::Submit(submission) => self.submit(author, submission).map(Outcome::Submitted),
+            Command::Cancel { jobs } => self.cancel(author, jobs),
+            Command::Protect { job, up_to } => self.protect(author, *job, *up_to),
+            Command::Decide(decisions) => Ok(self.decide(decisions)),
+            Command::Join { node, agent, spec } => self.join(node, *agent, spec),
+            Command::Report { node, agent, report } => self.report(node, *agent, report),
+            Command::Silence { nodes } => Ok(self.silence(nodes)),
+            Command::Drain { node, reason, within } => self.drain(author, node, reason, *within),
+            Command::Undrain { node } => self.undrain(author, node),
+            Command::DeclareLost { node } => self.declare_lost(author, node),
+            Command::Tick { leading_since } => Ok(self.tick(*leading_since)),
+            Command::Configure(manifest) => self.configure(author, manifest),
+            Command::Delete(target) => self.delete(author, target),
+            Command::RecordDemand { service, samples } => self.record_demand(author, service, samples),
+        }
+    }
+
+    fn found(&mut self, id: ControlPlaneId, token: Digest, founder: &UserName) -> Result<Outcome, Refusal> {
+        if self.id.is_none() {
+            self.id = Some(id);
+            self.tokens.insert(token, Credential { user: founder.clone(), admin: true });
+        }
+        Ok(Outcome::Done)
+    }
+
+    fn add_token(&mut self, author: &Author, token: Digest, credential: &Credential) -> Result<Outcome, Refusal> {
+        author.require_admin("make tokens")?;
+        self.tokens.insert(token, credential.clone());
+        Ok(Outcome::Done)
+    }
+}
+
+/// Reading.
+impl State {
+    /// Unset until the control plane is founded.
+    pub fn id(&self) -> Option<ControlPlaneId> {
+        self.id
+    }
+
+    /// The number of commands applied.
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    /// The time of the last command.
+    pub fn now(&self) -> Timestamp {
+        self.now
+    }
+
+    pub fn credential(&self, token: &Digest) -> Option<&Credential> {
+        self.tokens.get(token)
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    pub fn budgets(&self) -> &Budgets {
+        &self.budgets
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    /// Recent changes to the policy, budgets and services, oldest first.
+    pub fn changes(&self) -> &Vector<Change> {
+        &self.changes
+    }
+
+    pub fn services(&self) -> &OrdMap<ServiceName, Arc<Service>> {
+        &self.services
+    }
+
+    pub fn service(&self, name: &ServiceName) -> Result<&Arc<Service>, Refusal> {
+        self.services.get(name).ok_or_else(|| Refusal::unknown("service", name, self.services.keys()))
+    }
+
+    pub fn nodes(&self) -> &OrdMap<NodeName, Arc<Node>> {
+        &self.nodes
+    }
+
+    pub fn node(&self, name: &NodeName) -> Result<&Arc<Node>, Refusal> {
+        self.nodes.get(name).ok_or_else(|| Refusal::unknown("node", name, self.nodes.keys()))
+    }
+
+    /// A cluster exists while it has a node.
+    pub fn clusters(&self) -> BTreeSet<&ClusterName> {
+        self.nodes.values().map(|node| &node.spec.cluster).collect()
+    }
+
+    /// Every job that is remembered, services' replicas included.
+    pub fn jobs(&self) -> &OrdMap<JobId, Arc<Job>> {
+        &self.jobs
+    }
+
+    pub fn job(&self, id: JobId) -> Result<&Arc<Job>, Refusal> {
+        self.jobs.get(&id).ok_or(Refusal::NoSuchJob(id))
+    }
+
+    pub fn attempt(&self, id: AttemptId) -> Option<&Attempt> {
+        self.jobs.get(&id.job)?.attempt(id.number)
+    }
+
+    /// The queue: submitted jobs that wait, those with a claim included. No service's replica is ever in it.
+    pub fn pending(&self) -> &OrdSet<JobId> {
+        &self.pending
+    }
+
+    /// Jobs with a current attempt, services' replicas included.
+    pub fn running(&self) -> &OrdSet<JobId> {
+        &self.running
+    }
+
+    pub fn claims(&self) -> &OrdMap<JobId, Claim> {
+        &self.claims
+    }
+
+    pub fn reservations(&self) -> &OrdMap<JobId, Reservation> {
+        &self.reservations
+    }
+
+    /// How long an attempt of `job` that started now would be protected. Zero means that it is free of charge.
+    pub fn protection(&self, job: &Job) -> Span {
+        if !self.policy.preemption() || job.service().is_some() {
+            return Span::FOREVER;
+        }
+        if job.spec.budget.is_none() && !self.budgets.is_empty() {
+            return Span::ZERO;
+        }
+        let default_cap = if self.budgets.is_empty() { Span::FOREVER } else { MAX_MIN_RUNTIME_WITH_BUDGETS };
+        let cap = (job.protection_cap.or_else(|| self.budgets.max_min_runtime(job.spec.budget.as_ref())))
+            .or(self.policy.max_min_runtime);
+        job.spec.contract.min_runtime.unwrap_or(Span::FOREVER).min(cap.unwrap_or(default_cap))
+    }
+
+    /// The first moment at which `attempt` may be preempted.
+    pub fn protected_until(&self, attempt: &Attempt) -> Timestamp {
+        if self.policy.preemption() { attempt.protected_until } else { Timestamp::NEVER }
+    }
+}
+
+/// Writing, for ids that the caller has checked.
+impl State {
+    pub(crate) fn job_mut(&mut self, id: JobId) -> &mut Job {
+        Arc::make_mut(&mut self.jobs[&id])
+    }
+
+    pub(crate) fn attempt_mut(&mut self, id: AttemptId) -> &mut Attempt {
+        &mut self.job_mut(id.job).attempts[id.number as usize - 1]
+    }
+
+    pub(crate) fn service_mut(&mut self, name: &ServiceName) -> Option<&mut Service> {
+        self.services.get_mut(name).map(Arc::make_mut)
+    }
+
+    /// Every change to a node goes through here, so that its agent hears of it and the ledger follows its capacity.
+    pub(crate) fn edit_node<T>(&mut self, name: &NodeName, edit: impl FnOnce(&mut Node) -> T) -> T {
+        let node = Arc::make_mut(&mut self.nodes[name]);
+        let before = node.available_gpus();
+        let result = edit(node);
+        node.revision = self.revision;
+        self.ledger.resize(&node.spec.cluster, self.now, 0, i64::from(node.available_gpus()) - i64::from(before));
+        result
+    }
+}
