@@ -3,4 +3,5 @@
 //! Values in, values out: nothing here reads a clock or a file.
 
 pub mod demand;
+pub mod runtime;
 mod statistics;

@@ -15,6 +15,7 @@ mod resources;
 mod service;
 mod text;
 mod time;
+pub mod work;
 
 pub use assignment::{Assignment, Assignments, Exit, Launch, Observed, Order, Report, Serving};
 pub use budget::BudgetSpec;

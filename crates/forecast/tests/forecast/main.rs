@@ -1,6 +1,7 @@
 //! Forecasts and estimates on generated histories, through the crate's public interface.
 
 mod demand;
+mod runtime;
 
 /// A fixed draw from -1 to 1 for each `index`, bell-shaped, with a standard deviation of a third.
 fn noise(index: i64) -> f64 {
