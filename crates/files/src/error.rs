@@ -38,7 +38,11 @@ impl fmt::Display for FileError {
         if let Some(field) = &self.field {
             write!(f, ", {}", field.escape_debug())?;
         }
-        write!(f, ": {}", self.problem)
+        f.write_str(": ")?;
+        // A parser's message may repeat a key as it was written.
+        self.problem
+            .chars()
+            .try_for_each(|c| if c.is_control() { write!(f, "{}", c.escape_debug()) } else { write!(f, "{c}") })
     }
 }
 

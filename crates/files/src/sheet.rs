@@ -5,8 +5,8 @@ use std::{
     io::{self, Write},
 };
 
-/// Writes rows, with an apostrophe before any text that a spreadsheet would evaluate. [`Table`](crate::Table) takes it
-/// off again.
+/// Writes rows, with an apostrophe before any text that a spreadsheet would evaluate. The readers here
+/// take it off again.
 #[derive(Debug)]
 pub struct SheetWriter<W: Write> {
     csv: csv::Writer<W>,

@@ -69,26 +69,17 @@ fn records(text: &str, separator: u8) -> impl Iterator<Item = (usize, StringReco
 }
 
 impl Table {
-    /// Reads a table that has at least the `required` columns.
-    pub fn read(path: &Path, required: &[&str]) -> Result<Self, FileError> {
-        Self::parse(&Self::source(path)?, required)
-    }
-
     pub(crate) fn source(path: &Path) -> Result<Source, FileError> {
         Source::read(path, TABLE_MIB_MAX)
     }
 
-    pub fn parse(source: &Source, required: &[&str]) -> Result<Self, FileError> {
-        let named =
-            |row: &StringRecord| required.iter().filter(|name| row.iter().any(|cell| key(cell) == key(name))).count();
-        let table = Self::under_best_header(source, named, &format!("the columns {}", required.join(", ")))?;
-        match required.iter().find(|name| table.indexes_of(name).next().is_none()) {
-            Some(name) => {
-                Err(table
-                    .header_error(format!("there is no column `{name}`, only {}", quoted(&table.header.join(", ")))))
-            }
-            None => Ok(table),
-        }
+    /// Reads the table whose header names the most of the `known` columns, and all the `required` ones.
+    pub fn parse(source: &Source, known: &[&str], required: &[&str]) -> Result<Self, FileError> {
+        let keys: Vec<String> = known.iter().map(|name| key(name)).collect();
+        let named = |row: &StringRecord| row.iter().filter(|cell| keys.contains(&key(cell))).count();
+        let table = Self::under_best_header(source, named, &format!("columns such as {}", known.join(", ")))?;
+        required.iter().try_for_each(|name| table.first_of(&[name]).map(drop))?;
+        Ok(table)
     }
 
     /// Takes for the header the first row with the highest `score` above zero, under any separator.
@@ -109,27 +100,54 @@ impl Table {
             .ok_or_else(|| source.error(format!("found no header: the table's first row must name {wanted}")))?;
         if header.len() > COLUMNS_MAX {
             return Err(source
-                .error(format!("more than {COLUMNS_MAX} columns: keep only {wanted}"))
+                .error(format!("more than {COLUMNS_MAX} columns: remove those that are not needed"))
                 .on_line(header_line));
         }
-        let header: Vec<String> = header.iter().map(|name| name.trim().to_owned()).collect();
+        let body = records(text, separator).skip_while(|&(line, _)| line <= header_line).map(|(line, record)| {
+            if has_open_quote(text, &record) {
+                return Err(source.error("a quote opens here and never closes").on_line(line));
+            }
+            Ok((line, record))
+        });
+        Self::of_records(source, separator, (header_line, header), body)
+    }
+
+    /// The table of records that are already split, each with its line.
+    pub(crate) fn of_records(
+        source: &Source,
+        separator: u8,
+        (header_line, header): (usize, StringRecord),
+        body: impl Iterator<Item = Result<(usize, StringRecord), FileError>>,
+    ) -> Result<Self, FileError> {
         let (mut cells, mut rows) = (StringRecord::new(), Vec::new());
-        let mut body = records(text, separator).skip_while(|&(line, _)| line <= header_line).peekable();
-        while let Some((line, record)) = body.next() {
-            let refuse = |problem: &str| Err(source.error(problem).on_line(line));
-            if body.peek().is_none() && has_open_quote(text, &record) {
-                return refuse("a quote opens here and never closes");
-            }
+        for entry in body {
+            let (line, record) = entry?;
             if record.iter().skip(header.len()).any(|cell| !cell.trim().is_empty()) {
-                return refuse("more cells than the header has: put quotes around a value that contains the separator");
+                let problem = "more cells than the header has: put quotes around a value that contains the separator";
+                return Err(source.error(problem).on_line(line));
             }
-            if record.iter().any(|cell| !cell.trim().is_empty()) && !record.as_slice().starts_with("```") {
+            // Exports joined end to end repeat the header, and text copied from a chat ends in a fence.
+            let is_furniture = record == header || record.as_slice().starts_with("```");
+            if record.iter().any(|cell| !cell.trim().is_empty()) && !is_furniture {
                 let first = cells.len();
                 cells.extend(record.iter().map(str::trim));
                 rows.push((line, first..cells.len()));
             }
         }
+        let header = header.iter().map(|name| name.trim().to_owned()).collect();
         Ok(Self { path: source.path().to_owned(), separator, header, header_line, cells, rows })
+    }
+
+    /// The first of these columns that the table has. It must have one.
+    pub fn first_of(&self, names: &[&str]) -> Result<Column, FileError> {
+        let present = names.iter().find(|name| self.indexes_of(name).next().is_some()).ok_or_else(|| {
+            self.header_error(format!(
+                "there is no column `{}`, only {}",
+                names.join("` or `"),
+                quoted(&self.header.join(", "))
+            ))
+        })?;
+        self.column(present)
     }
 
     /// The column of this name, which is all empty if the table lacks it. A near miss is refused as a typing
@@ -194,10 +212,11 @@ impl Table {
     }
 }
 
-/// An open quote swallows the rest of the file into the last record.
-fn has_open_quote(text: &str, last: &StringRecord) -> bool {
-    let raw = last.position().map_or("", |start| &text[start.byte() as usize..]);
-    last.as_slice().contains('\n') && raw.matches('"').count() % 2 == 1
+/// An open quote swallows the rest of the file into one cell, which then ends as the file does.
+fn has_open_quote(text: &str, record: &StringRecord) -> bool {
+    let raw = || record.position().map_or("", |start| &text[start.byte() as usize..]);
+    let last_cell = record.iter().next_back().unwrap_or_default();
+    last_cell.contains('\n') && text.ends_with(&last_cell.replace('"', "\"\"")) && raw().matches('"').count() % 2 == 1
 }
 
 /// The convention of the first text that only one of the two can read.
@@ -239,6 +258,10 @@ impl Column {
         Self { name: name.to_owned(), index, decimal_mark: OnceCell::new(), date_order: OnceCell::new() }
     }
 
+    pub fn absent(name: &str) -> Self {
+        Self::new(name, None)
+    }
+
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -251,18 +274,18 @@ impl<'a> Row<'a> {
         self.table.rows[self.index].0
     }
 
-    pub fn error(self, column: &Column, problem: impl fmt::Display) -> FileError {
-        FileError::new(&self.table.path, problem).on_line(self.line()).in_field(&column.name)
+    pub fn error(self, field: &str, problem: impl fmt::Display) -> FileError {
+        FileError::new(&self.table.path, problem).on_line(self.line()).in_field(field)
     }
 
     /// An error that quotes the cell and goes on with `complaint`.
     pub fn refuse(self, column: &Column, complaint: impl fmt::Display) -> FileError {
-        self.error(column, format!("{} {complaint}", quoted(self.text(column).unwrap_or_default())))
+        self.error(&column.name, format!("{} {complaint}", quoted(self.text(column).unwrap_or_default())))
     }
 
     /// Reads a cell that must not be empty: `row.require(&gpus, Row::number)`.
     pub fn require<T>(self, column: &Column, read: impl FnOnce(Self, &Column) -> Cell<T>) -> Result<T, FileError> {
-        read(self, column)?.ok_or_else(|| self.error(column, "is empty, and needs a value"))
+        read(self, column)?.ok_or_else(|| self.error(&column.name, "is empty, and needs a value"))
     }
 
     pub fn text(self, column: &Column) -> Option<&'a str> {
@@ -272,7 +295,7 @@ impl<'a> Row<'a> {
 
     /// Any type that parses from text, with that type's own complaint.
     pub fn parse<T: FromStr<Err: fmt::Display>>(self, column: &Column) -> Cell<T> {
-        self.text(column).map(|text| text.parse().map_err(|error| self.error(column, error))).transpose()
+        self.text(column).map(|text| text.parse().map_err(|error| self.error(&column.name, error))).transpose()
     }
 
     /// Whether the cell spells a number, however ambiguously.
@@ -313,6 +336,21 @@ impl<'a> Row<'a> {
             return Err(self.refuse(column, format!("is not a number of seconds between 0 and {}", Span::WRITTEN_MAX)));
         }
         Ok(Some(Span::from_secs_f64(secs)))
+    }
+
+    pub fn finite_span(self, column: &Column) -> Cell<Span> {
+        match self.span(column)? {
+            Some(Span::FOREVER) => Err(self.refuse(column, "is not a number of seconds")),
+            span => Ok(span),
+        }
+    }
+
+    /// `None` for no limit.
+    pub fn time_limit(self, column: &Column) -> Cell<Span> {
+        match self.span(column)? {
+            Some(Span::ZERO) => Err(self.refuse(column, "leaves no time to run: leave it empty for no limit")),
+            limit => Ok(limit.filter(|&limit| limit != Span::FOREVER)),
+        }
     }
 
     /// A date, with or without a time of day.

@@ -9,7 +9,7 @@ use crate::{FileError, Row, SheetWriter, Source, Table};
 const REQUIRED: [&str; 4] = ["id", "submit", "gpus", "duration"];
 const COLUMNS: [&str; 10] =
     ["id", "submit", "gpus", "duration", "time_limit", "min_runtime", "priority", "budget", "user", "name"];
-const GPUS_MAX: u32 = 1_000_000;
+pub(crate) const GPUS_MAX: u32 = 1_000_000;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct TraceJob {
@@ -41,20 +41,16 @@ pub fn read(path: &Path) -> Result<Vec<TraceJob>, FileError> {
 }
 
 pub fn parse(source: &Source) -> Result<Vec<TraceJob>, FileError> {
-    let table = Table::parse(source, &REQUIRED)?;
+    let table = Table::parse(source, &COLUMNS, &REQUIRED)?;
     let [id, submit, gpus, duration, time_limit, min_runtime, priority, budget, user, name] = table.select(COLUMNS)?;
     let mut first_lines = HashMap::new();
     let read_job = |row: Row| {
-        let finite = |column| match row.require(column, Row::span)? {
-            Span::FOREVER => Err(row.refuse(column, "is not a number of seconds")),
-            span => Ok(span),
-        };
         let job = TraceJob {
             id: row.require(&id, Row::parse)?,
-            submit: Timestamp::EPOCH + finite(&submit)?,
+            submit: Timestamp::EPOCH + row.require(&submit, Row::finite_span)?,
             gpus: row.require(&gpus, |row, column| row.whole(column, 0..=GPUS_MAX))?,
-            duration: finite(&duration)?,
-            time_limit: row.span(&time_limit)?.filter(|&limit| limit != Span::FOREVER),
+            duration: row.require(&duration, Row::finite_span)?,
+            time_limit: row.time_limit(&time_limit)?,
             min_runtime: row.span(&min_runtime)?,
             priority: row.whole(&priority, 1..=10)?.unwrap_or(TraceJob::DEFAULT_PRIORITY),
             budget: row.parse(&budget)?,
@@ -62,9 +58,6 @@ pub fn parse(source: &Source) -> Result<Vec<TraceJob>, FileError> {
             name: row.parse(&name)?,
             line: row.line(),
         };
-        if job.time_limit == Some(Span::ZERO) {
-            return Err(row.refuse(&time_limit, "leaves no time to run: leave it empty for no limit"));
-        }
         match first_lines.insert(job.id.clone(), job.line) {
             Some(first) => Err(row.refuse(&id, format!("is the id of line {first} too: give each job its own"))),
             None => Ok(job),

@@ -1,6 +1,8 @@
 //! The subcommands. Each lives in its own file, with a clap `Args` and a `run`.
 
+mod estimate;
 mod forecast;
+mod import;
 
 use clap::Subcommand;
 
@@ -8,12 +10,18 @@ use clap::Subcommand;
 pub enum Command {
     /// Forecast the next day of demand from its history
     Forecast(forecast::Args),
+    /// Estimate how long jobs will run
+    Estimate(Box<estimate::Args>),
+    /// Turn Slurm's accounting into a workload to simulate
+    Import(import::Args),
 }
 
 impl Command {
     pub fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Forecast(args) => forecast::run(args),
+            Self::Estimate(args) => estimate::run(*args),
+            Self::Import(args) => import::run(args),
         }
     }
 }

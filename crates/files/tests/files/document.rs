@@ -45,6 +45,12 @@ fn a_bad_value_names_its_file_line_and_field() {
 }
 
 #[test]
+fn a_key_cannot_restyle_the_terminal_through_its_message() {
+    let message = Document::Toml(source(r#""\u001b[2J" = 1"#)).parse::<Cluster>().unwrap_err().to_string();
+    assert!(message.contains("unknown field") && !message.contains('\x1b'), "{message:?}");
+}
+
+#[test]
 fn a_later_check_can_name_the_line_too() {
     for document in both("8", "99") {
         assert_eq!(document.error_at("nodes[1].gpus", "too many").to_string(), "f, line 5, nodes[1].gpus: too many");

@@ -1,6 +1,7 @@
 //! Files as people save them, through the crate's public interface.
 
 mod document;
+mod sacct;
 mod series;
 mod trace;
 
