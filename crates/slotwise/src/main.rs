@@ -3,6 +3,8 @@
 mod commands;
 pub mod terminal;
 
+use std::process::ExitCode;
+
 use clap::Parser;
 
 /// A GPU scheduler and control plane whose failovers never stop a job.
@@ -13,6 +15,9 @@ struct Cli {
     command: Option<commands::Command>,
 }
 
-fn main() -> anyhow::Result<()> {
-    Cli::parse().command.map_or(Ok(()), commands::Command::run)
+fn main() -> ExitCode {
+    let Err(error) = Cli::parse().command.map_or(Ok(()), commands::Command::run) else { return ExitCode::SUCCESS };
+    // A refusal is one message, with no backtrace even where RUST_BACKTRACE is set.
+    format!("error: {error:#}").lines().for_each(|line| eprintln!("{}", terminal::safe(line)));
+    ExitCode::FAILURE
 }
