@@ -3,6 +3,7 @@
 //! [`search`] is the planner, and [`fifo`] and [`backfill`] are what it is measured against. [`check`] and
 //! [`Figures`] judge a plan from the public types alone, and share nothing with the code that made it.
 
+mod anneal;
 mod baseline;
 mod check;
 mod draft;
@@ -10,14 +11,19 @@ mod figures;
 mod fit;
 mod grid;
 mod instance;
+mod lp;
+mod moves;
 mod plan;
 mod problem;
+mod schedule;
 mod search;
 mod services;
+mod sweep;
 
 pub use baseline::{backfill, fifo};
 pub use check::{BrokenRule, Workload, check};
 pub use figures::Figures;
+pub use lp::{LpModel, ModelTooLarge};
 pub use plan::{Placement, Plan};
 pub use problem::{Gpus, Job, NODE_GPUS_MAX, Problem, Service, Shape, Unavailable};
 pub use search::{Effort, search};

@@ -1,123 +1,121 @@
-//! A plan in the making: which tasks are seated, and what that leaves for the rest.
+//! A plan in the making: a schedule, the GPUs of its tasks, and where that leaves the services. It keeps the rules
+//! whenever no task sits on a service's GPU.
 
 use std::{ops::Range, rc::Rc};
 
 use super::{
+    Job, Placement, Plan,
     fit::{Bias, fit},
     grid::{Grid, Pieces},
-    instance::{Instance, Seat, Task},
+    instance::Task,
+    schedule::{Overdraft, Schedule},
     services::Holdings,
 };
 
-/// How closely a draft looks at the cluster.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Detail {
-    /// A task fits wherever enough GPUs are spare. This relaxation settles when things run, at a fraction of the cost.
-    Counts,
-    /// A task needs particular GPUs, of its shape.
-    Gpus,
+#[derive(Clone)]
+pub struct Seat {
+    pub start: usize,
+    pub gpus: Pieces,
 }
 
-/// What a task may take from the services.
+/// What a task may take.
 #[derive(Clone, Copy)]
 pub enum Claim {
-    Nothing,
-    /// GPUs that they hold, if enough are left for them to move to, or at most `overdraft` too few.
-    Displace {
-        overdraft: usize,
-    },
+    Vacant,
+    /// If no vacant GPUs will do, those of services, which must then be routed again.
+    Displacing(Overdraft),
 }
 
 #[derive(Clone)]
 pub struct Draft<'a> {
-    pub instance: &'a Instance<'a>,
-    pub detail: Detail,
-    pub seats: Vec<Option<Seat>>,
-    /// What the seated tasks earn.
-    pub value: f64,
-    /// The GPUs at each step that neither a job nor the services need. Negative where jobs cut into demand.
-    pub spare: Vec<i32>,
+    pub schedule: Schedule<'a>,
+    /// The GPUs of each task, and none for one that waits.
+    pub gpus: Vec<Pieces>,
     /// The GPUs that jobs have, or that are unavailable.
     pub busy: Grid,
     pub services: Rc<Holdings>,
-    /// Work done so far, in the units of [`Effort`](super::Effort).
-    pub work: u64,
+    /// How often GPUs have been looked for, since that was last charged to the effort.
+    pub looks: u64,
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(instance: &'a Instance<'a>, detail: Detail, services: Rc<Holdings>) -> Self {
-        let spare = |step| (instance.capacity[step] - services.all.count_at(step)) as i32;
-        let (seats, spare) = (vec![None; instance.tasks.len()], (0..instance.steps).map(spare).collect());
-        Self { instance, detail, seats, value: 0.0, spare, busy: instance.fixed.clone(), services, work: 0 }
+    /// `schedule` has nothing booked.
+    pub fn new(schedule: Schedule<'a>, services: Holdings) -> Self {
+        let instance = schedule.tally.instance;
+        let gpus = vec![Pieces::new(); instance.tasks.len()];
+        Self { schedule, gpus, busy: instance.fixed.clone(), services: Rc::new(services), looks: 0 }
     }
 
     pub fn objective(&self) -> f64 {
-        self.value - self.services.cost
+        self.schedule.tally.value - self.services.cost
     }
 
     pub fn seat(&mut self, index: usize, seat: Seat) {
-        let task = &self.instance.tasks[index];
-        let stay = self.instance.stay(task, seat.start);
-        self.spare[stay.clone()].iter_mut().for_each(|spare| *spare -= task.gpus as i32);
-        self.busy.insert(&seat.gpus, stay);
-        self.value += self.instance.value(task, seat.start);
-        self.seats[index] = Some(seat);
+        let instance = self.schedule.tally.instance;
+        self.busy.insert(&seat.gpus, instance.stay(&instance.tasks[index], seat.start));
+        self.schedule.set(index, Some(seat.start));
+        self.gpus[index] = seat.gpus;
     }
 
     pub fn unseat(&mut self, index: usize) -> Option<Seat> {
-        let (task, seat) = (&self.instance.tasks[index], self.seats[index].take()?);
-        let stay = self.instance.stay(task, seat.start);
-        self.spare[stay.clone()].iter_mut().for_each(|spare| *spare += task.gpus as i32);
-        self.busy.remove(&seat.gpus, stay);
-        self.value -= self.instance.value(task, seat.start);
-        Some(seat)
+        let (stay, gpus) = (self.schedule.stay(index)?, std::mem::take(&mut self.gpus[index]));
+        self.schedule.set(index, None);
+        self.busy.remove(&gpus, stay.clone());
+        Some(Seat { start: stay.start, gpus })
     }
 
-    /// Seats each task that still waits, in turn, as early as it fits around the services.
-    pub fn fill(&mut self, order: impl IntoIterator<Item = usize>) {
-        for index in order {
-            if self.seats[index].is_none()
-                && let Some(seat) = self.earliest(index, 0, Bias::default(), Claim::Nothing)
-            {
+    /// Gives each task, from the heaviest down, the earliest vacant seat, unless it has one as early.
+    pub fn fill(&mut self) {
+        let instance = self.schedule.tally.instance;
+        for &index in &instance.by_weight {
+            let old = self.unseat(index);
+            let before = old.as_ref().map_or(instance.steps, |seat| seat.start);
+            if let Some(seat) = self.find(index, 0..before, Bias::default(), Claim::Vacant).or(old) {
                 self.seat(index, seat);
             }
         }
     }
 
-    /// The first seat for a task at step `from` or later.
-    pub fn earliest(&mut self, index: usize, from: usize, bias: Bias, claim: Claim) -> Option<Seat> {
-        let task = &self.instance.tasks[index];
-        let needed = match claim {
-            Claim::Nothing => task.gpus as i32,
-            Claim::Displace { overdraft } => task.gpus as i32 - overdraft as i32,
-        };
-        self.work += 2;
-        let mut start = from.max(task.release);
-        while start < self.instance.steps {
-            let stay = self.instance.stay(task, start);
-            // No start up to the last step that is too full can work, so most are never looked at.
-            if let Some(full) = self.spare[stay.clone()].iter().rposition(|&spare| spare < needed) {
-                start += full + 1;
-            } else if let Some(gpus) = self.gpus_for(task, stay, bias, claim) {
-                return Some(Seat { start, gpus });
-            } else {
-                start += 1;
+    /// The best seat for a task with a start in the range.
+    pub fn find(&mut self, index: usize, mut starts: Range<usize>, bias: Bias, claim: Claim) -> Option<Seat> {
+        let instance = self.schedule.tally.instance;
+        let task = &instance.tasks[index];
+        let overdraft = if let Claim::Displacing(overdraft) = claim { overdraft } else { Overdraft::Never };
+        loop {
+            let start =
+                self.schedule.tally.opening(task, starts.start, overdraft).filter(|&start| start < starts.end)?;
+            self.looks += 1;
+            match self.gpus_for(task, instance.stay(task, start), bias, claim) {
+                Some(gpus) => return Some(Seat { start, gpus }),
+                None => starts.start = start + 1,
             }
         }
-        None
     }
 
-    fn gpus_for(&mut self, task: &Task, stay: Range<usize>, bias: Bias, claim: Claim) -> Option<Pieces> {
-        if self.detail == Detail::Counts {
-            return Some(Pieces::new());
-        }
-        self.work += 1 + self.instance.words() as u64;
-        let (layout, pool) = (&self.instance.layout, self.instance.pool(task.pool));
-        let open = |word: usize| pool[word] & !self.busy.ever(word, stay.clone());
-        let vacant = |word: usize| open(word) & !self.services.all.ever(word, stay.clone());
-        fit(layout, task.shape, bias, vacant).or_else(|| match claim {
-            Claim::Nothing => None,
-            Claim::Displace { .. } => fit(layout, task.shape, bias, open),
+    fn gpus_for(&self, task: &Task, stay: Range<usize>, bias: Bias, claim: Claim) -> Option<Pieces> {
+        let instance = self.schedule.tally.instance;
+        let pool = instance.pool(task.pool);
+        let open = |word: usize| self.busy.never(word, stay.clone(), pool[word]);
+        let vacant = |word: usize| self.services.all.never(word, stay.clone(), open(word));
+        fit(&instance.layout, task.shape, bias, vacant).or_else(|| match claim {
+            Claim::Vacant => None,
+            Claim::Displacing(_) => fit(&instance.layout, task.shape, bias, open),
         })
+    }
+
+    pub fn displaces(&self, index: usize) -> bool {
+        self.schedule.stay(index).is_some_and(|stay| self.services.all.touches(&self.gpus[index], stay))
+    }
+
+    pub fn into_plan(self) -> Plan {
+        let instance = self.schedule.tally.instance;
+        let running = |job: &Job| job.is_running().then(|| Placement { start: 0, gpus: job.holds.clone() });
+        let mut jobs: Vec<_> = instance.problem.jobs.iter().map(running).collect();
+        for (index, (task, gpus)) in instance.tasks.iter().zip(self.gpus).enumerate() {
+            jobs[task.job] =
+                self.schedule.start(index).map(|start| Placement { start, gpus: instance.layout.unpack(gpus) });
+        }
+        let holdings = |grid: &Grid| (0..instance.steps).map(|step| instance.layout.unpack(grid.at(step))).collect();
+        Plan { jobs, services: self.services.each.iter().map(holdings).collect() }
     }
 }

@@ -68,6 +68,23 @@ impl Layout {
         Self { nodes, words, sizes: sizes.to_vec(), smallest_node, largest_node }
     }
 
+    /// Every GPU, one at a time and in order.
+    pub fn gpus(&self) -> impl Iterator<Item = Piece> {
+        let singles =
+            |(word, gpus): (usize, &Word)| (0..gpus.gpus.count_ones()).map(move |bit| Piece { word, bits: 1 << bit });
+        self.words.iter().enumerate().flat_map(singles)
+    }
+
+    /// The nodes that have any of these GPUs.
+    pub fn nodes_in(&self, piece: Piece) -> impl Iterator<Item = usize> {
+        self.words[piece.word].nodes.clone().filter(move |&node| self.nodes[node].bits & piece.bits != 0)
+    }
+
+    /// All the GPUs of those nodes.
+    pub fn nodes_of(&self, piece: Piece) -> u64 {
+        self.nodes_in(piece).fold(0, |all, node| all | self.nodes[node].bits)
+    }
+
     /// `None` if the holding names a GPU that does not exist.
     pub fn pack(&self, holding: &[Gpus]) -> Option<Pieces> {
         let mut pieces = Pieces::new();
@@ -104,6 +121,14 @@ pub fn add(pieces: &mut Pieces, piece: Piece) {
     }
 }
 
+pub fn word_of(pieces: &[Piece], word: usize) -> u64 {
+    pieces.iter().find(|piece| piece.word == word).map_or(0, |piece| piece.bits)
+}
+
+pub fn overlap(a: &[Piece], b: &[Piece]) -> bool {
+    a.iter().any(|piece| piece.bits & word_of(b, piece.word) != 0)
+}
+
 /// A set of GPUs for each step. `grid[word]` is that word through time, so a job's stay is one short slice.
 #[derive(Clone)]
 pub struct Grid {
@@ -128,13 +153,15 @@ impl Grid {
         }
     }
 
-    /// The GPUs of a word that are in the set at any of the steps.
-    pub fn ever(&self, word: usize, steps: Range<usize>) -> u64 {
-        self[word][steps].iter().fold(0, |ever, bits| ever | bits)
+    /// Those `among` a word's GPUs that are in the set at none of the steps.
+    pub fn never(&self, word: usize, steps: Range<usize>, among: u64) -> u64 {
+        let steps = &self[word][steps];
+        // On a full cluster the first step settles most words.
+        if among & !steps[0] == 0 { 0 } else { steps.iter().fold(among, |never, bits| never & !bits) }
     }
 
     pub fn touches(&self, pieces: &[Piece], steps: Range<usize>) -> bool {
-        pieces.iter().any(|piece| self.ever(piece.word, steps.clone()) & piece.bits != 0)
+        pieces.iter().any(|piece| self.never(piece.word, steps.clone(), piece.bits) != piece.bits)
     }
 
     pub fn at(&self, step: usize) -> impl Iterator<Item = Piece> {

@@ -3,16 +3,10 @@
 use std::ops::Range;
 
 use super::{
-    Gpus, Placement, Plan, Problem, Shape,
-    grid::{Grid, Layout, Pieces},
+    Gpus, Problem, Shape,
+    fit::{Bias, fit},
+    grid::{Grid, Layout},
 };
-
-/// Where and when a task runs. In a draft that only counts GPUs, `gpus` is empty.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Seat {
-    pub start: usize,
-    pub gpus: Pieces,
-}
 
 /// A waiting job that might start within the horizon.
 pub struct Task {
@@ -20,6 +14,8 @@ pub struct Task {
     pub weight: f64,
     pub shape: Shape,
     pub gpus: usize,
+    /// Whether it leaves nothing of the nodes that it runs on.
+    pub wide: bool,
     pub steps: usize,
     pub release: usize,
     pub pool: Option<usize>,
@@ -28,9 +24,12 @@ pub struct Task {
 pub struct Instance<'a> {
     pub problem: &'a Problem,
     pub steps: usize,
+    pub gpus: usize,
     pub layout: Layout,
     /// In order of arrival.
     pub tasks: Vec<Task>,
+    /// Their indexes from the heaviest to the lightest, and in order of arrival among equals.
+    pub by_weight: Vec<usize>,
     pub unavailable: Grid,
     /// What is unavailable or held by a running job.
     pub fixed: Grid,
@@ -52,28 +51,35 @@ impl<'a> Instance<'a> {
             unavailable.insert(&pack(&[entry.gpus]), entry.steps.start..entry.steps.end.min(steps));
         }
         let mut fixed = unavailable.clone();
+        for job in problem.jobs.iter().filter(|job| job.is_running()) {
+            fixed.insert(&pack(&job.holds), 0..job.steps.min(steps));
+        }
+
+        let mut pools = vec![vec![0; layout.words.len()]; problem.pools.len()];
+        for (words, nodes) in pools.iter_mut().zip(&problem.pools) {
+            nodes.iter().map(|&node| layout.nodes[node]).for_each(|node| words[node.word] |= node.bits);
+        }
+        pools.push(layout.words.iter().map(|word| word.gpus).collect());
+
         let mut tasks = Vec::new();
-        for (index, job) in problem.jobs.iter().enumerate() {
+        for (index, job) in problem.jobs.iter().enumerate().filter(|(_, job)| !job.is_running() && job.release < steps)
+        {
             let (weight, shape, release, pool) = (job.weight, job.shape, job.release, job.pool);
-            if job.is_running() {
-                fixed.insert(&pack(&job.holds), 0..job.steps.min(steps));
-            } else if release < steps && shape.gpus() <= gpus {
-                let steps = job.steps.min(steps);
-                tasks.push(Task { job: index, weight, shape, gpus: shape.gpus(), steps, release, pool });
+            let words = &pools[pool.unwrap_or(problem.pools.len())];
+            if shape.gpus() <= gpus && fit(&layout, shape, Bias::default(), |word| words[word]).is_some() {
+                let (steps, wide) = (job.steps.min(steps), shape.gpus_per_block() >= layout.largest_node);
+                tasks.push(Task { job: index, weight, shape, gpus: shape.gpus(), wide, steps, release, pool });
             }
         }
+        let mut by_weight: Vec<usize> = (0..tasks.len()).collect();
+        by_weight.sort_by(|&a, &b| tasks[b].weight.total_cmp(&tasks[a].weight));
         let capacity = (0..steps).map(|step| gpus - fixed.count_at(step)).collect();
 
         let mut worth_before = vec![0.0];
         for (step, discount) in problem.discounts().enumerate() {
             worth_before.push(worth_before[step] + discount);
         }
-        let mut pools = vec![vec![0; layout.words.len()]; problem.pools.len()];
-        for (words, nodes) in pools.iter_mut().zip(&problem.pools) {
-            nodes.iter().map(|&node| layout.nodes[node]).for_each(|node| words[node.word] |= node.bits);
-        }
-        pools.push(layout.words.iter().map(|word| word.gpus).collect());
-        Self { problem, steps, layout, tasks, unavailable, fixed, capacity, worth_before, pools }
+        Self { problem, steps, gpus, layout, tasks, by_weight, unavailable, fixed, capacity, worth_before, pools }
     }
 
     pub fn words(&self) -> usize {
@@ -105,28 +111,5 @@ impl<'a> Instance<'a> {
 
     pub fn value(&self, task: &Task, start: usize) -> f64 {
         task.weight * task.gpus as f64 * self.worth(self.stay(task, start))
-    }
-
-    /// The tasks from the heaviest to the lightest, and in order of arrival among equals.
-    pub fn by_weight(&self) -> Vec<usize> {
-        let mut order: Vec<usize> = (0..self.tasks.len()).collect();
-        order.sort_by(|&a, &b| self.tasks[b].weight.total_cmp(&self.tasks[a].weight));
-        order
-    }
-
-    pub fn plan(&self, seats: &[Option<Seat>], services: &[Grid]) -> Plan {
-        let mut jobs = vec![None; self.problem.jobs.len()];
-        for (placement, job) in jobs.iter_mut().zip(&self.problem.jobs).filter(|(_, job)| job.is_running()) {
-            let mut gpus = job.holds.clone();
-            gpus.sort_unstable();
-            *placement = Some(Placement { start: 0, gpus });
-        }
-        for (task, seat) in self.tasks.iter().zip(seats) {
-            jobs[task.job] = seat
-                .as_ref()
-                .map(|seat| Placement { start: seat.start, gpus: self.layout.unpack(seat.gpus.iter().copied()) });
-        }
-        let holdings = |grid: &Grid| (0..self.steps).map(|step| self.layout.unpack(grid.at(step))).collect();
-        Plan { jobs, services: services.iter().map(holdings).collect() }
     }
 }

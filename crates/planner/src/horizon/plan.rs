@@ -13,6 +13,6 @@ pub struct Plan {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Placement {
     pub start: usize,
-    /// By ascending node.
+    /// By ascending node; for a running job, its `holds` as they were given.
     pub gpus: Vec<Gpus>,
 }

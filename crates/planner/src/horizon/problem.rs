@@ -2,7 +2,11 @@
 
 use std::ops::Range;
 
-use super::Placement;
+use super::{
+    Placement,
+    fit::{Bias, fit},
+    grid::Layout,
+};
 
 /// A node's GPUs are the bits of one word.
 pub const NODE_GPUS_MAX: usize = 64;
@@ -114,6 +118,18 @@ impl Shape {
             Self::Blocks { nodes, gpus } => nodes * gpus,
             Self::BlockOrNodes { gpus } => gpus,
         }
+    }
+
+    /// Whether nodes of these sizes could hold it, if they were idle.
+    pub fn fits(self, nodes: &[usize]) -> bool {
+        let layout = Layout::new(nodes);
+        fit(&layout, self, Bias::default(), |word| layout.words[word].gpus).is_some()
+    }
+
+    /// The most that it could take on one node.
+    pub fn gpus_per_block(self) -> usize {
+        let (Self::Blocks { gpus, .. } | Self::BlockOrNodes { gpus }) = self;
+        gpus
     }
 }
 

@@ -3,15 +3,15 @@
 //! A service does not care which GPUs it has, only how often they change. That is a cache with a known future, and
 //! Belady's rule serves it well: give up the GPU that a job needs soonest, and take the one that stays free longest.
 
-use std::iter::zip;
-
 use super::{
     Service,
-    grid::{Grid, highest_bit, lowest_bit},
+    grid::{Grid, Piece, highest_bit, lowest_bit},
     instance::Instance,
+    schedule::Tally,
 };
 
 /// Where the services are at every step.
+#[derive(Clone)]
 pub struct Holdings {
     pub each: Vec<Grid>,
     pub all: Grid,
@@ -35,8 +35,11 @@ pub struct Router<'a> {
     /// `expiry[step * words + word]`: the GPUs whose present free spell ends at that step. So a GPU's position in this
     /// table, read as one long row of bits, is its rank: the higher, the better to hold.
     expiry: Vec<u64>,
-    /// The GPUs that nobody has at the present step.
+    /// The GPUs that no job has at the present step.
+    free: Vec<u64>,
+    /// Those of them that no service has either.
     vacant: Vec<u64>,
+    holdings: Holdings,
 }
 
 struct Tenant<'a> {
@@ -48,6 +51,10 @@ struct Tenant<'a> {
     targets: Vec<usize>,
     held: Vec<u64>,
     count: usize,
+    missing: usize,
+    /// For how many steps it would want one more GPU.
+    wanted_for: usize,
+    best: Cursor,
     gains_left: usize,
     releases_left: usize,
 }
@@ -62,41 +69,83 @@ impl<'a> Router<'a> {
             targets: targets(service),
             held: vec![],
             count: 0,
+            missing: 0,
+            wanted_for: 0,
+            best: Cursor { at: 0, word: 0 },
             gains_left: 0,
             releases_left: 0,
         };
         let mut tenants: Vec<_> = instance.problem.services.iter().enumerate().map(tenant).collect();
         tenants.sort_by(|a, b| b.service.shortfall_cost.total_cmp(&a.service.shortfall_cost));
-        let words = instance.words();
-        Self { instance, tenants, expiry: vec![0; (instance.steps + 1) * words], vacant: vec![0; words] }
+        let (steps, words) = (instance.steps, instance.words());
+        let all = Grid::empty(words, steps);
+        let holdings = Holdings { each: vec![all.clone(); tenants.len()], all, cost: 0.0 };
+        let (expiry, free, vacant) = (vec![0; (steps + 1) * words], vec![0; words], vec![0; words]);
+        Self { instance, tenants, expiry, free, vacant, holdings }
     }
 
-    /// `free` counts the GPUs that `busy` leaves at a step. `None` if jobs push a service off faster than it may go.
-    pub fn route(&mut self, busy: &Grid, free: impl Fn(usize) -> usize, moving: Moving) -> Option<Holdings> {
-        let (steps, words) = (self.instance.steps, self.instance.words());
-        let all = Grid::empty(words, steps);
-        let mut holdings = Holdings { each: vec![all.clone(); self.tenants.len()], all, cost: 0.0 };
+    /// Routes the whole horizon and returns the cost of unmet demand, or `None` if jobs push a service off its GPUs
+    /// faster than it may go.
+    pub fn route(&mut self, busy: &Grid, tally: &Tally, moving: Moving) -> Option<f64> {
+        self.begin();
+        for step in 0..self.instance.steps {
+            self.advance(busy, tally, step, moving)?;
+        }
+        Some(self.holdings.cost)
+    }
+
+    /// What a [`route`](Self::route) costs, in the units of [`Effort`](super::Effort).
+    pub fn work(&self) -> u64 {
+        (self.instance.steps * self.tenants.len() * (3 + 3 * self.free.len())) as u64
+    }
+
+    pub fn begin(&mut self) {
         self.expiry.fill(0);
+        self.free.fill(0);
+        self.holdings.cost = 0.0;
         for tenant in &mut self.tenants {
             tenant.held.clone_from(&tenant.initial);
             tenant.count = tenant.service.holds.iter().map(|gpus| gpus.count()).sum();
         }
-        for step in 0..steps {
-            self.open(busy, step)?;
-            self.resize(step, free(step));
-            self.improve(step, moving);
-            for tenant in &self.tenants {
-                for (word, &bits) in tenant.held.iter().enumerate() {
-                    holdings.each[tenant.index][word][step] = bits;
-                    holdings.all[word][step] |= bits;
-                }
-                let short = tenant.service.demand[step].saturating_sub(tenant.count);
-                if short > 0 {
-                    holdings.cost += tenant.service.shortfall_cost * short as f64 * self.instance.worth(step..step + 1);
-                }
+    }
+
+    pub fn advance(&mut self, busy: &Grid, tally: &Tally, step: usize, moving: Moving) -> Option<()> {
+        self.open(busy, step)?;
+        self.resize(step, tally.free(step));
+        self.improve(step, moving);
+        for word in 0..self.free.len() {
+            self.holdings.all[word][step] = self.free[word] & !self.vacant[word];
+        }
+        for tenant in &self.tenants {
+            for (word, &bits) in tenant.held.iter().enumerate() {
+                self.holdings.each[tenant.index][word][step] = bits;
+            }
+            let short = tenant.service.demand[step].saturating_sub(tenant.count);
+            if short > 0 {
+                self.holdings.cost +=
+                    tenant.service.shortfall_cost * short as f64 * self.instance.worth(step..step + 1);
             }
         }
-        Some(holdings)
+        Some(())
+    }
+
+    pub fn holdings(&self) -> Holdings {
+        self.holdings.clone()
+    }
+
+    /// The GPUs of a word that services had at the last step routed.
+    pub fn held(&self, word: usize) -> u64 {
+        self.tenants.iter().fold(0, |held, tenant| held | tenant.held[word])
+    }
+
+    /// Whether, at the next step, each service could leave `gpus` as well as what is busy, and still reach its target.
+    pub fn can_yield(&self, busy: &Grid, step: usize, gpus: &[Piece], overdraft: usize) -> bool {
+        self.tenants.iter().all(|tenant| {
+            let lost = |piece: Piece| (piece.bits & tenant.held[piece.word]).count_ones() as usize;
+            let more: usize = gpus.iter().copied().map(lost).sum();
+            let growth = tenant.targets[step].saturating_sub(tenant.count + overdraft);
+            more == 0 || more + busy.at(step).map(lost).sum::<usize>() + growth <= tenant.service.max_swaps
+        })
     }
 
     /// Begins a step: ranks the GPUs that have come free, and takes back those that jobs start on.
@@ -108,7 +157,7 @@ impl<'a> Router<'a> {
         for word in 0..words {
             let busy = &busy[word];
             let free = self.instance.layout.words[word].gpus & !busy[step];
-            let mut freed = if step == 0 { free } else { free & busy[step - 1] };
+            let mut freed = free & !std::mem::replace(&mut self.free[word], free);
             let mut later = step + 1;
             while freed != 0 {
                 let ending = if later == steps { freed } else { freed & busy[later] };
@@ -136,24 +185,34 @@ impl<'a> Router<'a> {
         let words = self.vacant.len();
         let least = |tenant: &Tenant| tenant.count.saturating_sub(tenant.releases_left);
         let mut spare = free - self.tenants.iter().map(least).sum::<usize>();
-        let mut missing: smallvec::SmallVec<[usize; 8]> = smallvec::SmallVec::new();
         for tenant in &mut self.tenants {
             let least = least(tenant);
             let size = tenant.targets[step].clamp(least, (tenant.count + tenant.gains_left).min(least + spare));
             spare -= size - least;
-            missing.push(size.saturating_sub(tenant.count));
+            tenant.missing = size.saturating_sub(tenant.count);
             let mut worst = Cursor::bottom(step, words);
             while tenant.count > size {
                 let Some(bit) = worst.up(&self.expiry, &tenant.held) else { break };
                 tenant.release(worst.word, bit, &mut self.vacant);
             }
         }
-        for (tenant, missing) in zip(&mut self.tenants, missing) {
-            let mut best = Cursor::top(&self.expiry, words);
-            for _ in 0..missing {
-                let Some(bit) = best.down(&self.expiry, &self.vacant, tenant.pool, step) else { break };
-                tenant.gain(best.word, bit, &mut self.vacant);
-            }
+        // The longest spell goes to the service that will want it the longest.
+        let rivals = self.tenants.iter().filter(|tenant| tenant.missing > 0).count() > 1;
+        let wanted_for = |tenant: &Tenant| {
+            tenant.targets[step..].iter().take_while(|&&target| rivals && target > tenant.count).count()
+        };
+        for tenant in &mut self.tenants {
+            (tenant.best, tenant.wanted_for) = (Cursor::top(&self.expiry, words), wanted_for(tenant));
+        }
+        while let Some(tenant) =
+            self.tenants.iter_mut().filter(|tenant| tenant.missing > 0).max_by_key(|tenant| tenant.wanted_for)
+        {
+            let Some(bit) = tenant.best.down(&self.expiry, &self.vacant, tenant.pool, step) else {
+                tenant.missing = 0;
+                continue;
+            };
+            tenant.gain(tenant.best.word, bit, &mut self.vacant);
+            (tenant.missing, tenant.wanted_for) = (tenant.missing - 1, wanted_for(tenant));
         }
     }
 
