@@ -3,6 +3,7 @@
 mod estimate;
 mod forecast;
 mod import;
+mod plan;
 
 use clap::Subcommand;
 
@@ -14,6 +15,8 @@ pub enum Command {
     Estimate(Box<estimate::Args>),
     /// Turn Slurm's accounting into a workload to simulate
     Import(import::Args),
+    /// Lay a problem file's jobs and services over its horizon
+    Plan(plan::Args),
 }
 
 impl Command {
@@ -22,6 +25,7 @@ impl Command {
             Self::Forecast(args) => forecast::run(args),
             Self::Estimate(args) => estimate::run(*args),
             Self::Import(args) => import::run(args),
+            Self::Plan(args) => plan::run(args),
         }
     }
 }

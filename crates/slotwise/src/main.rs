@@ -2,6 +2,7 @@
 
 mod commands;
 pub mod terminal;
+mod timeline;
 
 use std::process::ExitCode;
 
