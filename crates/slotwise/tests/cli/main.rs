@@ -4,3 +4,4 @@ mod estimate;
 mod folder;
 mod forecast;
 mod import;
+mod plan;
