@@ -73,11 +73,13 @@ pub fn parse(source: &Source, values: Option<&str>) -> Result<Series, FileError>
         let names = || row.iter().map(str::trim).filter(|name| !name.is_empty());
         // "Date,2026-03-01" above a table is a note about it.
         let words = names().filter(|name| !name.starts_with(|c: char| c.is_ascii_digit())).count();
-        usize::from(words >= 2 && names().any(|name| time_rank(name).is_some()))
+        let ranks = names().filter_map(time_rank).filter(|_| words >= 2);
+        ranks.map(|rank| if rank < TIME_NAMES.len() { 2 } else { 1 }).max().unwrap_or(0)
     };
     let table = Table::under_best_header(source, is_header, "a `time` column and a column of values")?;
-    let (times, others): (Vec<_>, Vec<_>) = table.columns().partition(|column| time_rank(column.name()).is_some());
-    let time = times.iter().min_by_key(|column| time_rank(column.name())).expect("the header names a time");
+    let mut others: Vec<Column> = table.columns().collect();
+    others.sort_by_key(|column| time_rank(column.name()).unwrap_or(usize::MAX));
+    let time = &others.remove(0);
     let value = value_column(&table, others, values)?;
     let first = table.rows().next().ok_or_else(|| table.header_error("there are no rows under the header"))?;
     let notation = match first.holds_number(time) {
@@ -99,8 +101,11 @@ pub fn parse(source: &Source, values: Option<&str>) -> Result<Series, FileError>
     Ok(Series { name: value.name().to_owned(), notation, points: points.into_iter().map(|(point, _)| point).collect() })
 }
 
+/// Names like `unix_time` come last, as `response_time` is one too.
 fn time_rank(name: &str) -> Option<usize> {
-    TIME_NAMES.iter().position(|known| *known == key(name))
+    let name = key(name);
+    let ends_as_one = ["time", "timestamp", "date"].iter().any(|ending| name.ends_with(ending));
+    TIME_NAMES.iter().position(|known| *known == name).or(ends_as_one.then_some(TIME_NAMES.len()))
 }
 
 fn value_column(table: &Table, mut columns: Vec<Column>, wanted: Option<&str>) -> Result<Column, FileError> {

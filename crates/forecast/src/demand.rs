@@ -21,8 +21,8 @@ use crate::statistics::mean;
 /// The model works on `ln(1 + demand / knee)`, with the knee at this share of the mean: changes count in proportion
 /// when a service is busy, and a few requests at night are not a surge.
 const KNEE_SHARE: f64 = 0.5;
-/// A day's rhythm counts as known once this much of a day has been compared with an earlier one.
-const COMPARED_SHARE_MIN: f64 = 0.75;
+/// A day's rhythm counts as known once this much of a day has a profile, and has been compared with it.
+const KNOWN_SHARE_MIN: f64 = 0.75;
 /// After this many steps without a sample, the present is unknown.
 const SILENT_STEPS_MAX: usize = 2;
 /// Room above the latest sample, and above the highest so far, while there is no rhythm to go by.
@@ -42,7 +42,7 @@ pub struct Band {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Knowledge {
-    /// Less than about two days: the curve is the latest sample with room to grow.
+    /// Less than about two days, or none in the last week: the curve is the latest sample with room to grow.
     Cold,
     /// Samples have stopped. Missing is not zero: the upper bound stays at least at the last one.
     Stale,
@@ -104,10 +104,10 @@ impl History {
             return forecast;
         };
         let known = &past[..past.len() - silent_steps];
-        let week = &known[known.len().saturating_sub(7 * day)..];
-        let peak = week.iter().flatten().copied().fold(0.0, f64::max);
-        let is_whole_week =
-            week.chunks(day).filter(|day| day.iter().any(Option::is_some)).count() == 7 && week.len() == 7 * day;
+        // The last seven days that were sampled, so that an outage does not erase the peak.
+        let days = || known.rchunks(day).map(|cells| cells.iter().flatten().copied().reduce(f64::max));
+        let peak = days().flatten().take(7).fold(0.0, f64::max);
+        let is_whole_week = known.len() >= 7 * day && days().take(7).all(|peak| peak.is_some());
 
         (forecast.bands, forecast.knowledge) = match learned_bands(&past, silent_steps, day, peak) {
             None => (cold_bands(latest, peak, silent_steps, day), Knowledge::Cold),
@@ -135,7 +135,9 @@ fn learned_bands(past: &[Option<f64>], silent_steps: usize, day: usize, peak: f6
     let levels: Vec<Option<f64>> = past.iter().map(|cell| cell.map(|demand| (demand / knee).ln_1p())).collect();
     let profile = profile::fit(&levels, day);
     let residuals = &profile.residuals[..profile.residuals.len().checked_sub(silent_steps)?];
-    if (residuals.iter().flatten().count() as f64) < (day as f64 * COMPARED_SHARE_MIN).max(4.0) {
+    let enough =
+        |cells: &[Option<f64>]| cells.iter().flatten().count() as f64 >= (day as f64 * KNOWN_SHARE_MIN).max(2.0);
+    if !enough(residuals) || !enough(&profile.ahead) {
         return None;
     }
     let deviation = deviation::fit(residuals, day);

@@ -43,6 +43,13 @@ fn what_is_ambiguous_is_refused_with_the_cause() {
 }
 
 #[test]
+fn the_time_column_is_found_by_its_name() {
+    for text in ["load,Unix time\n7,60\n", "Export time,today\nresponse_time,ts\n7,60\n"] {
+        assert_eq!(read(text).samples().collect::<Vec<_>>(), [(Timestamp::from_secs(60), 7.0)], "{text}");
+    }
+}
+
+#[test]
 fn the_caller_can_choose_among_columns() {
     assert_eq!(series::parse(&source("time,a,b\n0,1,2\n"), Some("B")).unwrap().points[0].value, Some(2.0));
 }

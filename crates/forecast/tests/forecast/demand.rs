@@ -72,6 +72,26 @@ fn when_samples_stop_at_the_peak_nothing_more_is_lent() {
 }
 
 #[test]
+fn after_a_long_outage_the_old_peak_stands_and_nothing_is_lent() {
+    let back = 20 * DAY;
+    let forecast = history(back + 3, |step| if (10 * DAY..back).contains(&step) { f64::NAN } else { office(step) });
+    let forecast = forecast.forecast(at(back + 2));
+    assert!(!forecast.knowledge.may_lend() && forecast.weekly_peak > 110.0, "{forecast:?}");
+}
+
+#[test]
+fn the_bound_one_step_ahead_is_calibrated_too() {
+    let mut history = history(14 * DAY, office);
+    let covered = (14 * DAY..18 * DAY).filter(|&step| {
+        let bound = history.forecast(at(step - 1)).at(at(step)).p95;
+        history.record(at(step), office(step));
+        office(step) <= bound
+    });
+    let share = covered.count() as f64 / (4 * DAY) as f64;
+    assert!((0.92..=0.98).contains(&share), "{share}");
+}
+
+#[test]
 fn gaps_are_not_zeros() {
     let forecast = history(9 * DAY, |step| if noise(step / 9) > 0.1 { f64::NAN } else { 17.0 }).forecast(at(9 * DAY));
     assert_eq!(forecast.bands, [Band { p50: 17.0, p95: 17.0 }; 145]);

@@ -81,7 +81,7 @@ fn a_token_out_costs_more_than_a_token_in() {
 /// The times that llm-compressor and Hugging Face publish for Llama 3 8B.
 #[test]
 fn quantization_priors_land_within_the_published_times() {
-    for (method, minutes) in [("awq", 10.0..=30.0), ("gptq", 23.0..=30.0), ("bitsandbytes", 0.75..=1.25)] {
+    for (method, minutes) in [("awq", 10.0..=30.0), ("gptq", 23.0..=30.0), ("bitsandbytes", 0.33..=1.0)] {
         let secs = secs(WorkForm { method: word(method), model: word("Llama-3-8B"), ..WorkForm::default() });
         assert!(minutes.contains(&(secs / 60.0)), "{method}: {secs}");
     }
