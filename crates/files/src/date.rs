@@ -1,7 +1,9 @@
 //! Dates as people spell them. One without an offset is taken as UTC.
 
-use jiff::{fmt::strtime, tz::Offset};
+use jiff::{fmt::strtime::BrokenDownTime, tz::Offset};
 use slotwise_model::Timestamp;
+
+use crate::convention::Convention;
 
 /// Which of the first two numbers in `01/02/2026` is the day.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -11,36 +13,38 @@ pub(crate) enum DateOrder {
 }
 
 const DATES: [&str; 7] = ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"];
-const CLOCKS: [&str; 5] = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p", ""];
-const OFFSETS: [&str; 5] = ["", "Z", " UTC", " %:z", " %z"];
 
-impl DateOrder {
-    pub(crate) const BOTH: [Self; 2] = [Self::DayFirst, Self::MonthFirst];
+impl Convention for DateOrder {
+    type Value = Timestamp;
+    const BOTH: [Self; 2] = [Self::DayFirst, Self::MonthFirst];
 
-    /// The moment that `text` spells in this order.
-    pub(crate) fn read(self, text: &str) -> Option<Timestamp> {
-        let iso = || text.parse().ok().or_else(|| Offset::UTC.to_timestamp(text.parse().ok()?).ok());
-        let moment: jiff::Timestamp = iso().or_else(|| self.read_local(text))?;
-        Some(Timestamp::from_millis(moment.as_millisecond()))
-    }
-
-    fn read_local(self, text: &str) -> Option<jiff::Timestamp> {
-        let ordered = match self {
-            Self::DayFirst => ["%d/%m/%Y", "%d-%m-%Y"],
-            Self::MonthFirst => ["%m/%d/%Y", "%m-%d-%Y"],
+    fn readings(text: &str) -> [Option<Timestamp>; 2] {
+        let iso = text.parse().ok().or_else(|| Offset::UTC.to_timestamp(text.parse().ok()?).ok());
+        let moments = match iso {
+            Some(_) => [iso; 2],
+            None => [["%d/%m/%Y", "%d-%m-%Y"], ["%m/%d/%Y", "%m-%d-%Y"]].map(|ordered| read_local(text, ordered)),
         };
-        let (date, length) = ordered.iter().chain(&DATES).find_map(|pattern| {
-            let (parts, length) = strtime::BrokenDownTime::parse_prefix(pattern, text).ok()?;
-            // A two-digit year could as well be the day.
-            Some((parts.to_date().ok().filter(|date| date.year() >= 1000)?, length))
-        })?;
-        let rest = text.get(length..)?.trim_start_matches([' ', 'T', ',']);
-        CLOCKS.iter().flat_map(|clock| OFFSETS.map(|offset| (clock, offset))).find_map(|(clock, offset)| {
-            let parts = strtime::parse(format!("{clock}{offset}"), rest).ok()?;
-            let time = if clock.is_empty() { jiff::civil::Time::midnight() } else { parts.to_time().ok()? };
-            parts.offset().unwrap_or(Offset::UTC).to_timestamp(date.to_datetime(time)).ok()
-        })
+        moments.map(|moment| Some(Timestamp::from_millis(moment?.as_millisecond())))
     }
+}
+
+fn read_local(text: &str, ordered: [&str; 2]) -> Option<jiff::Timestamp> {
+    let (date, length) = ordered.iter().chain(&DATES).find_map(|pattern| {
+        let (parts, length) = BrokenDownTime::parse_prefix(pattern, text).ok()?;
+        // A two-digit year could as well be the day.
+        Some((parts.to_date().ok().filter(|date| date.year() >= 1000)?, length))
+    })?;
+    let rest = text.get(length..)?.trim_start_matches([' ', 'T', ',']);
+    if rest.is_empty() {
+        return Offset::UTC.to_timestamp(date.into()).ok();
+    }
+    let clocks = if rest.contains(['m', 'M']) { ["%I:%M:%S %p", "%I:%M %p"] } else { ["%H:%M:%S%.f", "%H:%M"] };
+    let (clock, length) = clocks.iter().find_map(|pattern| BrokenDownTime::parse_prefix(pattern, rest).ok())?;
+    let offset = match rest.get(length..)?.trim_start() {
+        "" | "Z" | "UTC" => Offset::UTC,
+        digits => ["%:z", "%z"].iter().find_map(|pattern| BrokenDownTime::parse(pattern, digits).ok())?.offset()?,
+    };
+    offset.to_timestamp(date.to_datetime(clock.to_time().ok()?)).ok()
 }
 
 #[cfg(test)]
@@ -61,9 +65,9 @@ mod tests {
             "14 Mar 2026 15:30",
             "March 14, 2026 3:30 PM",
         ] {
-            assert_eq!(DateOrder::DayFirst.read(text), moment, "{text}");
+            assert_eq!(DateOrder::readings(text)[0], moment, "{text}");
         }
-        assert_eq!(DateOrder::MonthFirst.read("3/14/2026 3:30:00 pm"), moment);
-        assert_eq!(DateOrder::BOTH.map(|order| order.read("03/04/26 15:30")), [None, None]);
+        assert_eq!(DateOrder::readings("3/14/2026 3:30:00 pm"), [None, moment]);
+        assert_eq!(DateOrder::readings("03/04/26 15:30"), [None, None]);
     }
 }

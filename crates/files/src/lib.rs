@@ -2,6 +2,7 @@
 //!
 //! A file gives the same result however it was saved, or a [`FileError`] that names the file, line and field.
 
+mod convention;
 mod date;
 mod document;
 mod error;

@@ -1,5 +1,7 @@
 //! Numbers as spreadsheets spell them: `1234.5`, `1,234.5`, `1.234,5`, `1 234,5`.
 
+use crate::convention::Convention;
+
 /// The sign between a number's whole part and its fraction. The other of the two may group thousands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum DecimalMark {
@@ -7,11 +9,18 @@ pub(crate) enum DecimalMark {
     Comma,
 }
 
-impl DecimalMark {
-    pub(crate) const BOTH: [Self; 2] = [Self::Point, Self::Comma];
+impl Convention for DecimalMark {
+    type Value = f64;
+    const BOTH: [Self; 2] = [Self::Point, Self::Comma];
 
+    fn readings(text: &str) -> [Option<f64>; 2] {
+        Self::BOTH.map(|mark| mark.read(text))
+    }
+}
+
+impl DecimalMark {
     /// The finite number that `text` spells with this mark.
-    pub(crate) fn read(self, text: &str) -> Option<f64> {
+    fn read(self, text: &str) -> Option<f64> {
         let (mark, grouper) = if self == Self::Point { ('.', ',') } else { (',', '.') };
         let (sign, digits) = text.strip_prefix(['-', '\u{2212}']).map_or((1.0, text), |digits| (-1.0, digits));
         let (whole, fraction) = digits.split_once(mark).unwrap_or((digits, ""));
@@ -53,7 +62,7 @@ mod tests {
             ("1e999", [None, None]),
             ("NaN", [None, None]),
         ] {
-            assert_eq!(DecimalMark::BOTH.map(|mark| mark.read(text)), readings, "{text}");
+            assert_eq!(DecimalMark::readings(text), readings, "{text}");
         }
     }
 }

@@ -67,7 +67,8 @@ pub fn read_history(path: &Path) -> Result<Vec<PastRun>, FileError> {
     let table = table(&Table::source(path)?, &["runtime_s"])?;
     let ([runtime, state], read_job) = (table.select(["runtime_s", "state"])?, job_reader(&table)?);
     let read_run = |row: Row| {
-        let known = |text| STATES.iter().find(|(word, _)| key(text).starts_with(&key(word))).map(|&(_, finished)| finished);
+        let known =
+            |text| STATES.iter().find(|(word, _)| key(text).starts_with(&key(word))).map(|&(_, finished)| finished);
         let finished = row.text(&state).map_or(Some(true), known).ok_or_else(|| {
             row.refuse(&state, format!("is not known: choose from {}", STATES.map(|(word, _)| word).join(", ")))
         })?;

@@ -161,7 +161,8 @@ impl Columns {
 
     fn read(&self, row: Row) -> Result<SlurmJob, FileError> {
         let id: String = row.require(&self.id, Row::parse)?;
-        let parent = id.split_once('.').map(|(job, _step)| job.to_owned());
+        // A step has no user and no limit of its own. With either, `12.0` is a spreadsheet's spelling of job 12.
+        let is_step = id.contains('.') && row.text(&self.user).or(row.text(&self.limit)).is_none();
         let submit = row.require(&self.submit, moment)?;
         let start = moment(row, &self.start)?;
         let elapsed = match self.length.name() {
@@ -189,10 +190,10 @@ impl Columns {
             gpus: count("gpu")?.unwrap_or(0),
             user: row.parse(&self.user)?,
             account: row.parse(&self.account)?,
-            name: row.parse(&self.name)?.filter(|_| parent.is_none()),
+            name: row.parse(&self.name)?.filter(|_| !is_step),
             is_running: row.text(&self.state).is_some_and(|state| state.eq_ignore_ascii_case("RUNNING")),
-            from_steps: parent.is_some(),
-            id: parent.unwrap_or(id),
+            from_steps: is_step,
+            id: id.split('.').next().unwrap_or_default().to_owned(),
         })
     }
 }

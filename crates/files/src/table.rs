@@ -1,7 +1,6 @@
 //! CSV as people and spreadsheets save it.
 //!
-//! The header is the first row that names the columns asked for, which skips titles and tells the separator. A cell
-//! that can be read two ways, like `1,234` or `01/02/2026`, is read as its neighbours must be, or refused.
+//! The header is the first row that names the columns asked for, which skips titles and tells the separator.
 
 use std::{
     cell::OnceCell,
@@ -14,7 +13,14 @@ use std::{
 use csv::StringRecord;
 use slotwise_model::{Span, Timestamp};
 
-use crate::{FileError, Source, date::DateOrder, error::quoted, number::DecimalMark, sheet};
+use crate::{
+    FileError, Source,
+    convention::{Convention, Unclear},
+    date::DateOrder,
+    error::quoted,
+    number::DecimalMark,
+    sheet,
+};
 
 /// About five million jobs, or a decade of demand by the minute.
 const TABLE_MIB_MAX: u64 = 256;
@@ -201,14 +207,14 @@ impl Table {
         *column.decimal_mark.get_or_init(|| {
             // Semicolons are the mark of a spreadsheet that may write a thousand as `1.000`.
             let is_plain = self.separator != b';' && self.texts(column).all(|text| !text.contains(','));
-            settle(DecimalMark::BOTH, DecimalMark::read, self.texts(column))
+            DecimalMark::settle(self.texts(column))
                 .or(is_plain.then_some(DecimalMark::Point))
-                .or_else(|| settle(DecimalMark::BOTH, DecimalMark::read, self.cells.iter()))
+                .or_else(|| DecimalMark::settle(self.cells.iter()))
         })
     }
 
     fn date_order(&self, column: &Column) -> Option<DateOrder> {
-        *column.date_order.get_or_init(|| settle(DateOrder::BOTH, DateOrder::read, self.texts(column)))
+        *column.date_order.get_or_init(|| DateOrder::settle(self.texts(column)))
     }
 }
 
@@ -217,40 +223,6 @@ fn has_open_quote(text: &str, record: &StringRecord) -> bool {
     let raw = || record.position().map_or("", |start| &text[start.byte() as usize..]);
     let last_cell = record.iter().next_back().unwrap_or_default();
     last_cell.contains('\n') && text.ends_with(&last_cell.replace('"', "\"\"")) && raw().matches('"').count() % 2 == 1
-}
-
-/// The convention of the first text that only one of the two can read.
-fn settle<'a, C: Copy, T>(
-    conventions: [C; 2],
-    read: fn(C, &str) -> Option<T>,
-    mut texts: impl Iterator<Item = &'a str>,
-) -> Option<C> {
-    texts.find_map(|text| match conventions.map(|convention| read(convention, text)) {
-        [Some(_), None] => Some(conventions[0]),
-        [None, Some(_)] => Some(conventions[1]),
-        _ => None,
-    })
-}
-
-enum Reading<T> {
-    Value(T),
-    Ambiguous,
-    Unreadable,
-}
-
-/// Reads `text` by both conventions, and asks which one is `settled` only if they disagree.
-fn read_either<C: Copy, T: PartialEq>(
-    conventions: [C; 2],
-    read: fn(C, &str) -> Option<T>,
-    text: &str,
-    settled: impl FnOnce() -> Option<C>,
-) -> Reading<T> {
-    match conventions.map(|convention| read(convention, text)) {
-        [Some(one), Some(other)] if one != other => {
-            settled().and_then(|convention| read(convention, text)).map_or(Reading::Ambiguous, Reading::Value)
-        }
-        [one, other] => one.or(other).map_or(Reading::Unreadable, Reading::Value),
-    }
 }
 
 impl Column {
@@ -300,18 +272,18 @@ impl<'a> Row<'a> {
 
     /// Whether the cell spells a number, however ambiguously.
     pub fn holds_number(self, column: &Column) -> bool {
-        self.text(column).is_some_and(|text| DecimalMark::BOTH.iter().any(|mark| mark.read(text).is_some()))
+        self.text(column).is_some_and(|text| DecimalMark::readings(text) != [None; 2])
     }
 
     /// A finite number.
     pub fn number(self, column: &Column) -> Cell<f64> {
         let Some(text) = self.text(column) else { return Ok(None) };
-        match read_either(DecimalMark::BOTH, DecimalMark::read, text, || self.table.decimal_mark(column)) {
-            Reading::Value(number) => Ok(Some(number)),
-            Reading::Ambiguous => {
+        match DecimalMark::interpret(text, || self.table.decimal_mark(column)) {
+            Ok(number) => Ok(Some(number)),
+            Err(Unclear::Ambiguous) => {
                 Err(self.refuse(column, "could be thousands or a fraction: save numbers like 1234.5"))
             }
-            Reading::Unreadable => Err(self.refuse(column, "is not a number: write digits alone, like 12 or 0.5")),
+            Err(Unclear::Unreadable) => Err(self.refuse(column, "is not a number: write digits alone, like 12 or 0.5")),
         }
     }
 
@@ -357,10 +329,14 @@ impl<'a> Row<'a> {
     pub fn date(self, column: &Column) -> Cell<Timestamp> {
         let Some(text) = self.text(column) else { return Ok(None) };
         let cure = "write dates like 2026-03-01 14:30";
-        match read_either(DateOrder::BOTH, DateOrder::read, text, || self.table.date_order(column)) {
-            Reading::Value(moment) => Ok(Some(moment)),
-            Reading::Ambiguous => Err(self.refuse(column, format!("could have the day or the month first: {cure}"))),
-            Reading::Unreadable => Err(self.refuse(column, format!("is not a time: {cure}, or seconds throughout"))),
+        match DateOrder::interpret(text, || self.table.date_order(column)) {
+            Ok(moment) => Ok(Some(moment)),
+            Err(Unclear::Ambiguous) => {
+                Err(self.refuse(column, format!("could have the day or the month first: {cure}")))
+            }
+            Err(Unclear::Unreadable) => {
+                Err(self.refuse(column, format!("is not a time: {cure}, or seconds throughout")))
+            }
         }
     }
 }

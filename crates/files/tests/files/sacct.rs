@@ -32,7 +32,15 @@ fn an_export_reads_the_same_however_it_was_made() {
         EXPORT.lines().map(|line| format!("\"{}\"\n", line.replace('"', "\"\"").replace('|', "\",\""))).collect();
     let raw_limit = EXPORT.replace("Timelimit", "TimelimitRaw").replace("2-00:00:00", "2880");
     let epoch = EXPORT.replace("2026-03-01T01:00:00", "1772326800");
-    for text in [EXPORT.replace('|', "|#"), EXPORT.replace('\n', "|\r\n"), EXPORT.repeat(2), quoted, raw_limit, epoch] {
+    for text in [
+        EXPORT.replace('|', "|#"),
+        EXPORT.replace('\n', "|\r\n"),
+        EXPORT.repeat(2),
+        EXPORT.replace("\n7|", "\n7.0|"),
+        quoted,
+        raw_limit,
+        epoch,
+    ] {
         assert_eq!(jobs(&text), jobs(EXPORT), "{text}");
     }
 }
