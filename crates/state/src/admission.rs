@@ -84,6 +84,7 @@ impl State {
             return Err(Refusal::WrongState { job: id, state });
         }
         self.job_mut(id).protection_cap = Some(up_to);
+        self.terms_revision = self.revision;
         let protection = self.protection(&self.jobs[&id]);
         if let Some(current) = self.jobs[&id].current().map(|attempt| attempt.id) {
             let attempt = self.attempt_mut(current);

@@ -206,6 +206,7 @@ impl State {
     }
 
     fn record(&mut self, author: &Author, differences: Vec<Difference>) -> Outcome {
+        self.terms_revision = self.revision;
         for difference in differences.iter().cloned() {
             self.changes.push_back(Change { at: self.now, by: author.name(), difference });
             if self.changes.len() > CHANGES_KEPT {

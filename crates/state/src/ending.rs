@@ -87,7 +87,7 @@ impl State {
         }
         let ends = attempt.ranks.iter().map(|rank| rank.exit.as_ref().map_or(self.now, |(at, _)| *at));
         let ended_at = ends.max().expect("an attempt has a rank");
-        self.ledger.hold(&attempt.account, ended_at, -i64::from(attempt.gpus()));
+        self.ledger.hold(&attempt.account, ended_at, -i64::from(attempt.gpus()), self.policy.lookback());
         self.attempt_mut(attempt.id).ended_at = Some(ended_at);
         self.running.remove(&id);
         self.starting.remove(&id);

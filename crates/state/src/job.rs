@@ -114,7 +114,10 @@ pub struct Claim {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reservation {
     pub blocks: Vec<Block>,
+    /// By when everything in its way has been told to stop. `NEVER` while that includes a job with no known end.
     pub at: Timestamp,
+    /// What starts on its blocks after this is backfill, and gives way.
+    pub made_at: Timestamp,
 }
 
 impl Job {

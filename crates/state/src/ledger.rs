@@ -6,8 +6,10 @@ use slotwise_model::{BudgetPath, ClusterName, Span, Timestamp, UserName};
 
 /// Reports are exact at multiples of this, and at the present.
 const REPORT_STEP: Span = Span::from_hours(1);
-/// A year and a month: enough to compare a month with the same one a year before.
-const REPORTS_KEPT: Span = Span::from_days(400);
+/// Hours of a year and a month: enough to compare a month with the same one a year before.
+const STEPS_KEPT: usize = 400 * 24;
+/// The look-back window slides in at least this many steps: hours, for a week.
+const WINDOW_STEPS: i64 = 168;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Account {
@@ -21,6 +23,8 @@ pub struct Account {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ledger {
     accounts: OrdMap<Account, Meter>,
+    /// Thousandths of weighted GPUs, in steps that are fine enough for the look-back window.
+    charges: OrdMap<(BudgetPath, ClusterName), Meter>,
     capacity: OrdMap<ClusterName, Capacity>,
 }
 
@@ -32,32 +36,36 @@ pub struct Capacity {
 
 /// The integral of a level that changes in steps, such as the GPUs that an account holds.
 ///
-/// A change of `d` at `t` adds `d × (T − t)` to the integral up to any later `T`. So a step keeps only `Σd` and `Σd×t`,
-/// in integers: nothing is rounded, and a change that is learned of late goes where it belongs.
+/// A change of `d` at `t` adds `d × (T − t)` to the integral up to any later `T`. So a step keeps only `Σd` and `Σd×t`
+/// over all changes up to its end, in integers: nothing is rounded, any reading is one look-up, and a change that is
+/// learned of late goes where it belongs.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Meter {
     steps: OrdMap<Timestamp, (i64, i128)>,
 }
 
 impl Meter {
-    fn change(&mut self, at: Timestamp, by: i64) {
-        let millis = at.as_millis();
-        let step = Timestamp::from_millis(millis - millis.rem_euclid(REPORT_STEP.as_millis()));
-        let (sum, moment) = self.steps.entry(step).or_default();
-        *sum += by;
-        *moment += i128::from(by) * i128::from(millis);
-        // The oldest step stands for all before it.
-        while let Some(second) = self.steps.keys().nth(1).copied().filter(|&second| second < at - REPORTS_KEPT) {
-            let (oldest, (sum, moment)) = *self.steps.get_min().expect("there are two");
-            self.steps.remove(&oldest);
-            let kept = &mut self.steps[&second];
-            *kept = (kept.0 + sum, kept.1 + moment);
+    fn change(&mut self, at: Timestamp, by: i64, step: Span) {
+        let start = step_start(at, step);
+        let so_far = self.steps.get_prev(&start).map(|(_, &sums)| sums).unwrap_or_default();
+        self.steps.insert(start, so_far);
+        for later in self.steps.range(start..).map(|(&later, _)| later).collect::<Vec<_>>() {
+            let (level, moment) = &mut self.steps[&later];
+            *level += by;
+            *moment += i128::from(by) * i128::from(at.as_millis());
+        }
+        if self.steps.len() > STEPS_KEPT {
+            self.steps = self.steps.without_min().1;
         }
     }
 
     fn until(&self, end: Timestamp) -> i128 {
-        let end_millis = i128::from(end.as_millis());
-        self.steps.range(..end).map(|(_, &(sum, moment))| i128::from(sum) * end_millis - moment).sum()
+        let last = self.steps.get_prev(&(end - Span::from_millis(1)));
+        last.map_or(0, |(_, &(level, moment))| i128::from(level) * i128::from(end.as_millis()) - moment)
+    }
+
+    pub fn level(&self) -> i64 {
+        self.steps.get_max().map_or(0, |(_, (level, _))| *level)
     }
 
     /// In level × hours. Exact where each bound is a whole hour, or no earlier than the last change.
@@ -76,16 +84,37 @@ impl Ledger {
         &self.capacity
     }
 
+    pub(crate) fn charges(&self) -> &OrdMap<(BudgetPath, ClusterName), Meter> {
+        &self.charges
+    }
+
     /// From `at`, the account holds `gpus` more, or fewer if that is negative.
-    pub(crate) fn hold(&mut self, account: &Account, at: Timestamp, gpus: i64) {
-        self.accounts.entry(account.clone()).or_default().change(at, gpus);
+    pub(crate) fn hold(&mut self, account: &Account, at: Timestamp, gpus: i64, lookback: Span) {
+        self.accounts.entry(account.clone()).or_default().change(at, gpus, REPORT_STEP);
+        if let Some(budget) = account.budget.clone().filter(|_| account.weight_permille > 0) {
+            let charges = self.charges.entry((budget, account.cluster.clone())).or_default();
+            charges.change(at, gpus * i64::from(account.weight_permille), window_step(lookback));
+        }
     }
 
     pub(crate) fn resize(&mut self, cluster: &ClusterName, at: Timestamp, installed: i64, available: i64) {
         if (installed, available) != (0, 0) {
             let capacity = self.capacity.entry(cluster.clone()).or_default();
-            capacity.installed.change(at, installed);
-            capacity.available.change(at, available);
+            capacity.installed.change(at, installed, REPORT_STEP);
+            capacity.available.change(at, available, REPORT_STEP);
         }
     }
+}
+
+/// Where the look-back window that ends at `now` begins: on a step, so that what was charged in it is exact.
+pub(crate) fn window_start(now: Timestamp, lookback: Span) -> Timestamp {
+    step_start(now - lookback, window_step(lookback))
+}
+
+fn window_step(lookback: Span) -> Span {
+    Span::from_millis((lookback.as_millis() / WINDOW_STEPS).max(1)).min(REPORT_STEP)
+}
+
+fn step_start(at: Timestamp, step: Span) -> Timestamp {
+    Timestamp::from_millis(at.as_millis() - at.as_millis().rem_euclid(step.as_millis()))
 }

@@ -10,6 +10,7 @@ mod job;
 mod ledger;
 mod node;
 mod service;
+mod standings;
 mod state;
 
 // What goes in, and what comes out.
@@ -35,4 +36,5 @@ pub use ledger::{Account, Capacity, Ledger, Meter};
 pub use node::{Drain, Holding, Node, Presence};
 pub use refusal::Refusal;
 pub use service::Service;
+pub use standings::{Standing, Standings};
 pub use state::State;

@@ -42,7 +42,7 @@ impl State {
         }
         self.check_placement(&job.spec.shape, &job.clusters, blocks)?;
         self.check_room(&job.spec.shape, blocks, evict)?;
-        if let Some(budget) = self.capping_budget(job) {
+        if let Some(budget) = self.capping_budget(job, &BTreeSet::new()) {
             return Err(Refusal::UserCap { user: job.owner.clone(), budget: budget.clone() });
         }
         self.claim(id, blocks, evict, None);
@@ -108,11 +108,11 @@ impl State {
             || job.current().is_some_and(|attempt| !self.nodes[&attempt.ranks[0].block.node].takes_work())
     }
 
-    /// The budget whose cap on one user's GPUs keeps `job` from starting now.
-    pub fn capping_budget<'a>(&'a self, job: &'a Job) -> Option<&'a BudgetPath> {
+    /// The budget whose cap on one user's GPUs keeps `job` from starting now, after the jobs in `first`.
+    pub fn capping_budget<'a>(&'a self, job: &'a Job, first: &'a BTreeSet<JobId>) -> Option<&'a BudgetPath> {
         let capping = self.budgets.lineage(job.spec.budget.as_ref()).find(|budget| {
             budget.max_gpus_per_user.is_some_and(|cap| {
-                let own = self.jobs_charged_to(&budget.name, &job.owner, self.running.iter().chain(self.claims.keys()));
+                let own = self.jobs_charged_to(&budget.name, &job.owner, self.running.iter().chain(self.claims.keys()).chain(first));
                 let jobs = own.filter(|other| other.service().is_none()).chain([job]);
                 jobs.map(|job| job.spec.shape.total_gpus()).sum::<u32>() > cap
             })
@@ -253,7 +253,7 @@ impl State {
                 node.holdings.insert(attempt.id, Holding { resources, port, leaves_by: None });
             });
         }
-        self.ledger.hold(&attempt.account, now, attempt.gpus().into());
+        self.ledger.hold(&attempt.account, now, attempt.gpus().into(), self.policy.lookback());
         // A restart in place swaps nothing.
         if job.attempts.is_empty()
             && let Some(service) = job.service().and_then(|name| self.service_mut(name))

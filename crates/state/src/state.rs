@@ -29,6 +29,7 @@ pub struct State {
     pub(crate) budgets: Budgets,
     pub(crate) services: OrdMap<ServiceName, Arc<Service>>,
     pub(crate) changes: Vector<Change>,
+    pub(crate) terms_revision: u64,
     pub(crate) ledger: Ledger,
 
     pub(crate) nodes: OrdMap<NodeName, Arc<Node>>,
@@ -104,6 +105,11 @@ impl State {
     /// The number of commands applied.
     pub fn revision(&self) -> u64 {
         self.revision
+    }
+
+    /// The revision at which the policy, a budget, a service or a job's protection last changed.
+    pub fn terms_revision(&self) -> u64 {
+        self.terms_revision
     }
 
     /// The time of the last command.

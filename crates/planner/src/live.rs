@@ -1,0 +1,100 @@
+//! Decides what starts, stops and is promised now in one cluster, the same live and simulated.
+//! `docs/scheduling.md` states the policy.
+//!
+//! A [`pass`] works on a [`draft`] of the cluster's [`site`]s. It first does the services' [`scaling`], and works out
+//! the [`room`] that their forecasts leave for protected time. Then it goes down the [`line`] in its [`order`], asking
+//! [`placement`] where each job fits, given who is [`yielding`] to it. Once a job has had to wait, the gap that it
+//! leaves is filled from a [`layout`] over the horizon. Why the others are [`waiting`] is worked out only on request.
+
+mod draft;
+mod layout;
+mod line;
+mod order;
+mod openings;
+mod outlook;
+mod pass;
+mod placement;
+mod reserving;
+mod room;
+mod scaling;
+mod site;
+mod survey;
+mod waiting;
+mod yielding;
+
+use std::fmt;
+
+use serde::Serialize;
+use slotwise_model::{ClusterName, Timestamp};
+use slotwise_state::{Decision, State};
+
+use self::{layout::LastLayout, order::Turns, pass::Pass, survey::Survey};
+pub use self::{
+    outlook::{Demand, Outlook},
+    waiting::{Obstacle, Reasons, Waiting},
+};
+
+/// The planner of one cluster. It holds nothing that the state cannot replace, so a new leader starts with a new one.
+#[derive(Debug, Default)]
+pub struct Planner {
+    strategy: Strategy,
+    survey: Survey,
+    turns: Turns,
+    last_layout: LastLayout,
+}
+
+/// The policy, or a rival to measure it against. The rivals reserve each service's peak, and preempt nothing.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Strategy {
+    #[default]
+    Horizon,
+    /// Fair share and priority, with reservations and backfill, as in Slurm.
+    Backfill,
+    /// In order of arrival, with no overtaking.
+    Fifo,
+}
+
+#[derive(Debug, Clone)]
+pub struct Plan {
+    /// To commit as one command. The state machine accepts or refuses each.
+    pub decisions: Vec<Decision>,
+    pub waiting: Reasons,
+    /// When to plan again if neither the state nor the outlook changes first.
+    pub wake_at: Timestamp,
+}
+
+impl Planner {
+    pub fn new(strategy: Strategy) -> Self {
+        Self { strategy, ..Self::default() }
+    }
+
+    /// The cost follows the number of nodes and of distinct kinds of waiting job, not the length of the queue.
+    pub fn plan(&mut self, state: &State, cluster: &ClusterName, outlook: &Outlook, now: Timestamp) -> Plan {
+        let scene = Scene { state, cluster, outlook, strategy: self.strategy, now: now.max(state.now()) };
+        let standings = state.standings(cluster, scene.now);
+        self.survey.update(scene, &standings);
+        let waiting = Reasons::new(scene, self.turns.clone());
+        let mut pass = Pass::new(scene, standings, &self.survey, &mut self.turns);
+        pass.run(&mut self.last_layout);
+        let Pass { draft, started, .. } = pass;
+        self.survey.starting.extend(started);
+        Plan { decisions: draft.decisions, waiting, wake_at: draft.wake_at }
+    }
+}
+
+/// All that a plan is made from.
+#[derive(Clone, Copy)]
+struct Scene<'a> {
+    state: &'a State,
+    cluster: &'a ClusterName,
+    outlook: &'a Outlook,
+    strategy: Strategy,
+    now: Timestamp,
+}
+
+impl fmt::Display for Strategy {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
+}

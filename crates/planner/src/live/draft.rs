@@ -1,0 +1,114 @@
+//! The cluster as it will be once the decisions made so far have been committed.
+
+use std::sync::Arc;
+
+use slotwise_model::{AttemptId, GpuSet, JobId, Resources, Shape, Timestamp};
+use slotwise_state::{Block, Decision, Standings};
+
+use super::{
+    Scene,
+    placement::Fit,
+    site::{Phase, Seat, Site, Tenant},
+};
+
+pub struct Draft<'a> {
+    pub scene: Scene<'a>,
+    pub sites: Vec<Arc<Site>>,
+    pub standings: Standings,
+    /// The oldest first.
+    pub promises: Vec<Promise>,
+    pub decisions: Vec<Decision>,
+    pub wake_at: Timestamp,
+}
+
+/// A reservation in this cluster.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Promise {
+    pub job: JobId,
+    /// By ascending site.
+    pub blocks: Vec<(usize, Resources)>,
+    pub at: Timestamp,
+    pub made_at: Timestamp,
+    /// A promise to a free job binds only other free jobs.
+    pub is_free: bool,
+}
+
+impl Promise {
+    pub fn on(&self, site: usize) -> Option<Resources> {
+        self.blocks.binary_search_by_key(&site, |&(site, _)| site).ok().map(|index| self.blocks[index].1)
+    }
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(scene: Scene<'a>, sites: Vec<Arc<Site>>, mut standings: Standings) -> Self {
+        // The ledger knows only what is held. What is on its way in or out counts as if it had arrived.
+        for site in sites.iter().filter(|_| !scene.state.budgets().is_empty()) {
+            for seat in &site.seats {
+                match seat.phase {
+                    Phase::Claimed => charge(&mut standings, site, seat, 1.0),
+                    Phase::Leaving { .. } if scene.state.running().contains(&seat.tenant.job()) => {
+                        charge(&mut standings, site, seat, -1.0);
+                    }
+                    Phase::Running | Phase::Leaving { .. } => {}
+                }
+            }
+        }
+        Self { scene, sites, standings, promises: Vec::new(), decisions: Vec::new(), wake_at: Timestamp::NEVER }
+    }
+
+    pub fn seats(&self) -> impl Iterator<Item = &Seat> {
+        self.sites.iter().flat_map(|site| &site.seats)
+    }
+
+    pub fn usable_gpus(&self) -> u32 {
+        self.sites.iter().map(|site| site.usable.gpus.len()).sum()
+    }
+
+    pub fn promise_to(&self, job: JobId) -> Option<&Promise> {
+        self.promises.iter().find(|promise| promise.job == job)
+    }
+
+    pub fn block(&self, site: usize, gpus: GpuSet) -> Block {
+        Block { node: self.sites[site].node.name.clone(), gpus }
+    }
+
+    /// Asks for another pass at `at`, if that is still to come.
+    pub fn wake(&mut self, at: Timestamp) {
+        if at > self.scene.now {
+            self.wake_at = self.wake_at.min(at);
+        }
+    }
+
+    /// Seats `tenant` on a fit that is clear now, and has its victims leave. Returns the blocks and the victims.
+    pub fn occupy(&mut self, fit: &Fit, shape: &Shape, tenant: Tenant) -> (Vec<Block>, Vec<AttemptId>) {
+        let mut victims: Vec<AttemptId> = fit.spots.iter().flat_map(|spot| spot.victims.iter().copied()).collect();
+        victims.sort_unstable();
+        victims.dedup();
+        victims.iter().for_each(|&victim| self.dismiss(victim));
+        for spot in &fit.spots {
+            let site = Arc::make_mut(&mut self.sites[spot.site]);
+            let seat = Seat { resources: site.node.spec.allot(shape, spot.gpus), tenant, phase: Phase::Claimed };
+            site.seat(seat);
+            charge(&mut self.standings, site, &seat, 1.0);
+        }
+        (fit.spots.iter().map(|spot| self.block(spot.site, spot.gpus)).collect(), victims)
+    }
+
+    /// Marks every seat of an attempt as leaving.
+    pub fn dismiss(&mut self, attempt: AttemptId) {
+        for site in &mut self.sites {
+            if let Some(index) = site.seats.iter().position(|seat| seat.tenant.attempt == attempt) {
+                let site = Arc::make_mut(site);
+                let seat = site.seats[index];
+                site.seats[index].phase = Phase::Leaving { by: self.scene.now + seat.tenant.terms.grace };
+                charge(&mut self.standings, site, &seat, -1.0);
+            }
+        }
+    }
+}
+
+fn charge(standings: &mut Standings, site: &Site, seat: &Seat, sign: f64) {
+    if !seat.tenant.terms.is_free() {
+        standings.hold(seat.tenant.terms.budget, sign * site.weight * f64::from(seat.resources.gpus.len()));
+    }
+}

@@ -1,0 +1,192 @@
+//! The front of the line laid over the horizon by [`horizon::search`], around everything that is already settled.
+
+use std::collections::BTreeMap;
+
+use slotwise_model::{GpuSet, JobId, Span, Timestamp};
+
+use super::{
+    line::{Ask, Ticket},
+    order::Front,
+    pass::Pass,
+    placement::Request,
+    site::{Phase, Seat},
+    yielding::Right,
+};
+use crate::horizon::{self, Effort, Gpus, Placement, Problem, Unavailable};
+
+const STEPS: usize = 48;
+/// That makes a horizon of a day. Where everything is shorter the steps are too, down to the least.
+const STEP: (Span, Span) = (Span::from_millis(10), Span::from_mins(30));
+/// The end of the horizon is worth a tenth of its start: most of a plan is overtaken by events.
+const DECAY: f64 = 0.953;
+/// Jobs further back would only be planned for a future that will not happen.
+const JOBS_MAX: usize = 48;
+/// The last job laid out weighs 1, and the first this much.
+const WEIGHT_MAX: f64 = 10.0;
+/// A fraction of a millisecond. The line's order is the larger part of the answer.
+const EFFORT: Effort = Effort(30_000);
+
+/// Where the last search put the jobs that it did not start. The next starts from there.
+#[derive(Debug, Default)]
+pub struct LastLayout {
+    seats: BTreeMap<JobId, (Timestamp, Vec<Gpus>)>,
+    stale_at: Timestamp,
+}
+
+pub struct Layout<'a> {
+    pub step: Span,
+    /// In the line's order, each with its start and its blocks by site.
+    pub jobs: Vec<(&'a Ask, Ticket, Timestamp, Vec<Gpus>)>,
+}
+
+impl LastLayout {
+    pub fn is_stale(&self, now: Timestamp) -> bool {
+        self.stale_at <= now
+    }
+}
+
+impl<'a> Pass<'a> {
+    /// Starts the jobs that the search puts at the start of the horizon, where the finer rules allow it too.
+    pub fn start_by_layout(&mut self, fronts: Vec<Front<'a>>, last: &mut LastLayout) {
+        let now = self.draft.scene.now;
+        let layout = self.lay_out(fronts, last);
+        *last = LastLayout { seats: BTreeMap::new(), stale_at: now + layout.step };
+        for (ask, ticket, start, gpus) in layout.jobs {
+            let blocks = gpus.iter().map(|gpus| (gpus.node, GpuSet::from_bits(gpus.mask)));
+            let on_idle = |request: Request, draft: &_| Request { right: Right::None, ..request }.on(draft, blocks);
+            if start > now || !self.try_start_on(ask, ticket, on_idle) {
+                last.seats.insert(ticket.job, (start, gpus));
+            }
+        }
+    }
+
+    pub fn lay_out(&self, fronts: Vec<Front<'a>>, last: &LastLayout) -> Layout<'a> {
+        let (now, jobs) = (self.draft.scene.now, self.next_in_line(fronts));
+        let length = |ask: &Ask, job| ask.terms.firm().min(self.run_time(job));
+        let held_for = self.draft.seats().filter(|seat| seat.tenant.replica.is_none()).map(|seat| self.expected_end(seat).since(now));
+        let longest = held_for.chain(jobs.iter().map(|&(ask, ticket)| length(ask, ticket.job))).filter(|&span| span < Span::FOREVER).max();
+        let step = longest.map_or(STEP.1, |span| Span::from_millis(span.as_millis() / 12).clamp(STEP.0, STEP.1));
+        let grid = Grid { now, step };
+
+        let mut problem = Problem::new(STEPS, DECAY, self.draft.sites.iter().map(|site| site.node.spec.gpus.max(1) as usize).collect());
+        self.describe_settled(&mut problem, grid);
+        for (place, &(ask, ticket)) in jobs.iter().enumerate() {
+            let shape = horizon::Shape::Blocks { nodes: ask.shape.nodes as usize, gpus: ask.shape.gpus as usize };
+            let weight = WEIGHT_MAX.powf(1.0 - place as f64 / JOBS_MAX as f64);
+            let previous = last.seats.get(&ticket.job).map(|(at, gpus)| Placement { start: grid.steps_until(*at), gpus: gpus.clone() });
+            let pool = Some(self.pool(&mut problem, &ask.shape));
+            let steps = grid.steps_until(now + length(ask, ticket.job)).max(1);
+            problem.jobs.push(horizon::Job { pool, previous, ..horizon::Job::new(weight, shape, steps) });
+        }
+        let placements = horizon::search(&problem, EFFORT).jobs;
+        let laid = jobs.into_iter().zip(placements).filter_map(|((ask, ticket), placement)| {
+            placement.map(|Placement { start, gpus }| (ask, ticket, grid.start_of(start), gpus))
+        });
+        Layout { step, jobs: laid.collect() }
+    }
+
+    /// The funded jobs with GPUs and no reservation, in the order in which they would start if each could.
+    fn next_in_line(&self, mut fronts: Vec<Front<'a>>) -> Vec<(&'a Ask, Ticket)> {
+        fronts.retain(|front| !front.ask.terms.is_free() && front.ask.shape.gpus > 0);
+        let (mut standings, mut turns, mut jobs) = (self.draft.standings.clone(), self.turns.clone(), Vec::new());
+        while jobs.len() < JOBS_MAX {
+            let order = super::order::Order { scene: self.draft.scene, ranks: standings.ranks(), turns: &turns };
+            let Some(index) = order.first(&fronts, |_| false) else { break };
+            let Front { ask, ticket, .. } = fronts[index];
+            Front::advance(&mut fronts, index);
+            if !self.started.contains(&ticket.job) && self.draft.promise_to(ticket.job).is_none() {
+                standings.hold(ask.terms.budget, ask.shape.total_gpus().into());
+                turns.take(&ask.user);
+                jobs.push((ask, ticket));
+            }
+        }
+        jobs
+    }
+
+    /// What runs, what is reserved, what is out of service, and the services.
+    fn describe_settled(&self, problem: &mut Problem, grid: Grid) {
+        let mut close = |node: usize, mask: u64, from: Timestamp, until: Timestamp| {
+            let steps = grid.steps_until(from + Span::from_millis(1)).saturating_sub(1)..grid.steps_until(until);
+            problem.unavailable.extend((mask != 0).then_some(Unavailable { gpus: Gpus { node, mask }, steps }));
+        };
+        for (index, site) in self.draft.sites.iter().enumerate() {
+            let all = GpuSet::block(0, site.node.spec.gpus.max(1));
+            close(index, (all - site.usable.gpus).bits(), grid.now, Timestamp::NEVER);
+            for seat in site.seats.iter().filter(|seat| seat.tenant.replica.is_none()) {
+                close(index, (seat.resources.gpus & all).bits(), grid.now, self.expected_end(seat));
+            }
+        }
+        for promise in self.draft.promises.iter().filter(|promise| !promise.is_free) {
+            let firm = self.line.place(promise.job).map_or(Span::ZERO, |(ask, _)| ask.terms.firm());
+            for (site, held) in &promise.blocks {
+                close(*site, held.gpus.bits(), promise.at, promise.at + firm.min(self.run_time(promise.job)));
+            }
+        }
+        for need in &self.needs {
+            let wanted = |step: usize| {
+                let within = need.ceiling.partition_point(|&(at, _)| at <= grid.start_of(step)) - 1;
+                let later = need.ceiling[within + 1..].iter().take_while(|&&(at, _)| at < grid.start_of(step + 1));
+                (later.fold(need.ceiling[within].1, |most, &(_, replicas)| most.max(replicas)) * need.shape.gpus) as usize
+            };
+            let holds = self.draft.sites.iter().enumerate().map(|(node, site)| {
+                let own = site.gpus_of(|tenant| tenant.replica.is_some_and(|replica| replica.service == need.service));
+                Gpus { node, mask: own.bits() }
+            });
+            let service = horizon::Service {
+                shortfall_cost: 10.0 * WEIGHT_MAX,
+                // The ceiling is what must stay clear of protected time, however fast the service can fill it.
+                max_swaps: problem.gpus(),
+                demand: (0..STEPS).map(wanted).collect(),
+                pool: Some(self.pool(problem, &need.shape)),
+                holds: holds.filter(|gpus| gpus.mask != 0).collect(),
+            };
+            problem.services.push(service);
+        }
+    }
+
+    /// The nodes that suit a shape. A gang is offered only the most common GPU type among them.
+    fn pool(&self, problem: &mut Problem, shape: &slotwise_model::Shape) -> usize {
+        let mut by_type: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+        for (index, site) in self.draft.sites.iter().enumerate().filter(|(_, site)| site.suits(shape)) {
+            by_type.entry(site.node.spec.gpu_type.as_ref().filter(|_| shape.nodes > 1)).or_default().push(index);
+        }
+        let nodes = by_type.into_values().max_by_key(Vec::len).unwrap_or_default();
+        problem.pools.iter().position(|pool| *pool == nodes).unwrap_or_else(|| {
+            problem.pools.push(nodes);
+            problem.pools.len() - 1
+        })
+    }
+
+    fn run_time(&self, job: JobId) -> Span {
+        self.draft.scene.outlook.run_times.get(&job).copied().unwrap_or(Span::FOREVER)
+    }
+
+    /// Never now: only what is idle may be laid out from the first step.
+    fn expected_end(&self, seat: &Seat) -> Timestamp {
+        let (tenant, now) = (&seat.tenant, self.draft.scene.now);
+        let estimated = Some(tenant.since + self.run_time(tenant.job())).filter(|&end| end > now);
+        let end = match seat.phase {
+            Phase::Leaving { by } => by,
+            _ if tenant.terms.is_free() => now,
+            _ => tenant.limit_at().min(estimated.unwrap_or(Timestamp::NEVER)),
+        };
+        end.max(now + Span::from_millis(1))
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Grid {
+    now: Timestamp,
+    step: Span,
+}
+
+impl Grid {
+    fn start_of(self, step: usize) -> Timestamp {
+        self.now + Span::from_millis(self.step.as_millis() * step as i64)
+    }
+
+    /// Rounded up, and at most the horizon.
+    fn steps_until(self, at: Timestamp) -> usize {
+        at.since(self.now).as_millis().unsigned_abs().div_ceil(self.step.as_millis().unsigned_abs()).min(STEPS as u64) as usize
+    }
+}

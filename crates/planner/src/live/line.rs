@@ -1,0 +1,137 @@
+//! The queue of one cluster, as lanes of jobs that differ only in how long they have waited.
+//!
+//! If the first job of a lane cannot start then neither can the rest, so a pass looks only at the first.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use slotwise_model::{JobId, Priority, Shape, Span, Timestamp, UserName};
+use slotwise_state::{Job, Standings};
+
+use super::{Scene, Strategy};
+
+/// A job that asks for no more protection than this is someone at a keyboard, trying something out.
+const DEBUG_PROTECTION_MAX: Span = Span::from_mins(15);
+
+/// A job's claim on GPU time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Terms {
+    /// Its row in the [`Standings`].
+    pub budget: usize,
+    pub priority: Priority,
+    pub protection: Span,
+    pub time_limit: Span,
+    pub grace: Span,
+    pub resumable: bool,
+    pub debug: bool,
+    pub requeued: bool,
+}
+
+/// What the jobs of one lane have in common.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ask {
+    pub terms: Terms,
+    pub shape: Shape,
+    pub user: UserName,
+}
+
+/// A job in a lane. The earliest is first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket {
+    pub since: Timestamp,
+    pub job: JobId,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Line {
+    lanes: BTreeMap<Arc<Ask>, BTreeSet<Ticket>>,
+    places: BTreeMap<JobId, (Arc<Ask>, Ticket)>,
+}
+
+impl Terms {
+    pub fn of(job: &Job, attempt: u32, scene: Scene, standings: &Standings) -> Self {
+        let contract = job.spec.contract;
+        let protection = scene.honoured(scene.state.protection(job));
+        let asks_little = contract.min_runtime.is_some() && protection.min(contract.time_limit) <= DEBUG_PROTECTION_MAX;
+        let is_small = job.spec.shape.nodes == 1 && protection > Span::ZERO;
+        Self {
+            budget: standings.row_of(job.spec.budget.as_ref()),
+            priority: job.spec.priority,
+            protection,
+            time_limit: contract.time_limit,
+            grace: contract.grace,
+            resumable: contract.resumable,
+            debug: scene.strategy == Strategy::Horizon && asks_little && is_small && attempt == 1,
+            requeued: attempt > 1,
+        }
+    }
+
+    pub fn of_replica(budget: usize, priority: Priority, grace: Span) -> Self {
+        let (protection, time_limit) = (Span::FOREVER, Span::FOREVER);
+        Self { budget, priority, protection, time_limit, grace, resumable: true, debug: false, requeued: false }
+    }
+
+    pub fn is_free(&self) -> bool {
+        self.protection == Span::ZERO
+    }
+
+    /// The longest that an attempt can keep anyone else off its GPUs.
+    pub fn firm(&self) -> Span {
+        self.protection.min(self.time_limit)
+    }
+}
+
+impl Ask {
+    /// How long it can keep a service off its GPUs.
+    pub fn lent_for(&self) -> Span {
+        self.terms.firm() + self.terms.grace
+    }
+}
+
+impl Scene<'_> {
+    /// The rivals preempt nothing, as if every job were protected for ever.
+    pub(super) fn honoured(self, protection: Span) -> Span {
+        if self.strategy == Strategy::Horizon { protection } else { Span::FOREVER }
+    }
+}
+
+impl Line {
+    pub fn is_empty(&self) -> bool {
+        self.lanes.is_empty()
+    }
+
+    pub fn lanes(&self) -> impl Iterator<Item = (&Ask, &BTreeSet<Ticket>)> {
+        self.lanes.iter().map(|(ask, lane)| (&**ask, lane))
+    }
+
+    pub fn place(&self, job: JobId) -> Option<(&Ask, Ticket)> {
+        self.places.get(&job).map(|(ask, ticket)| (&**ask, *ticket))
+    }
+
+    /// Puts a job where the state says that it belongs, which may be nowhere.
+    pub fn refile(&mut self, id: JobId, scene: Scene, standings: &Standings) {
+        self.remove(id);
+        let Scene { state, cluster, .. } = scene;
+        if !state.pending().contains(&id) || state.claims().contains_key(&id) || !state.jobs()[&id].may_run_in(cluster) {
+            return;
+        }
+        let job = &state.jobs()[&id];
+        let terms = Terms::of(job, job.attempts.len() as u32 + 1, scene, standings);
+        let ask = Ask { terms, shape: job.spec.shape.clone(), user: job.owner.clone() };
+        let ticket = Ticket { since: job.queued_at, job: id };
+        let ask = self.lanes.get_key_value(&ask).map_or_else(|| Arc::new(ask.clone()), |(shared, _)| Arc::clone(shared));
+        self.lanes.entry(Arc::clone(&ask)).or_default().insert(ticket);
+        self.places.insert(id, (ask, ticket));
+    }
+
+    fn remove(&mut self, job: JobId) {
+        let Some((ask, ticket)) = self.places.remove(&job) else { return };
+        let lane = self.lanes.get_mut(&ask).expect("every place is in a lane");
+        lane.remove(&ticket);
+        if lane.is_empty() {
+            self.lanes.remove(&ask);
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! A node as the planner sees it: a row of GPUs, and who is on them.
+
+use std::sync::Arc;
+
+use slotwise_model::{AttemptId, GpuSet, JobId, Priority, Resources, Shape, Span, Timestamp};
+use slotwise_state::{Job, Node, Standings};
+
+use super::{Scene, line::{Ask, Terms}};
+
+#[derive(Debug, Clone)]
+pub struct Site {
+    pub node: Arc<Node>,
+    /// Nothing, while the node takes no work.
+    pub usable: Resources,
+    /// What one of its GPUs costs a budget.
+    pub weight: f64,
+    /// A claim and what is leaving from under it are two seats on the same GPUs.
+    pub seats: Vec<Seat>,
+    /// GPUs that nobody holds or claims.
+    pub idle: GpuSet,
+}
+
+/// One job's part of a node.
+#[derive(Debug, Clone, Copy)]
+pub struct Seat {
+    pub resources: Resources,
+    pub tenant: Tenant,
+    pub phase: Phase,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    /// It starts when what is in its way has left.
+    Claimed,
+    Running,
+    Leaving { by: Timestamp },
+}
+
+/// What the policy needs to know of an attempt.
+#[derive(Debug, Clone, Copy)]
+pub struct Tenant {
+    pub attempt: AttemptId,
+    pub terms: Terms,
+    pub nodes: u32,
+    /// Over all its nodes.
+    pub gpus: u32,
+    pub since: Timestamp,
+    pub replica: Option<Replica>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Replica {
+    /// Its place among the state's services.
+    pub service: usize,
+    pub ready: bool,
+    pub due_for_replacement: bool,
+}
+
+impl Site {
+    pub fn of(node: &Arc<Node>, scene: Scene, standings: &Standings) -> Self {
+        let state = scene.state;
+        let holdings = node.holdings.iter().map(|(&id, holding)| {
+            let known = state.jobs().get(&id.job).and_then(|job| Some((job, job.attempt(id.number)?)));
+            let tenant = known.map_or(Tenant::forgotten(id), |(job, attempt)| {
+                let mut tenant = Tenant::of(job, id, attempt.started_at, attempt.ready, scene, standings);
+                // Its contract stands as it was granted, whatever the policy has become.
+                tenant.terms.protection = scene.honoured(state.protected_until(attempt).since(attempt.started_at));
+                tenant
+            });
+            let phase = holding.leaves_by.map_or(Phase::Running, |by| Phase::Leaving { by });
+            Seat { resources: holding.resources, tenant, phase }
+        });
+        let claims = node.claims.iter().map(|(id, &resources)| {
+            let job = &state.jobs()[id];
+            let next = AttemptId { job: *id, number: job.attempts.len() as u32 + 1 };
+            let tenant = Tenant::of(job, next, state.claims()[id].expected_at, false, scene, standings);
+            Seat { resources, tenant, phase: Phase::Claimed }
+        });
+        let faulty = Resources { gpus: node.unusable, ..Resources::default() };
+        let usable = if node.takes_work() { node.spec.resources() - faulty } else { Resources::default() };
+        let weight = state.policy().gpu_weight(node.spec.gpu_type.as_ref());
+        let mut site = Self { node: Arc::clone(node), usable, weight, seats: Vec::new(), idle: usable.gpus };
+        holdings.chain(claims).for_each(|seat| site.seat(seat));
+        site
+    }
+
+    pub fn seat(&mut self, seat: Seat) {
+        self.idle = self.idle - seat.resources.gpus;
+        self.seats.push(seat);
+    }
+
+    /// Whether one rank of `shape` could run here once the node was empty.
+    pub fn suits(&self, shape: &Shape) -> bool {
+        self.node.takes_work() && shape.gpus <= self.usable.gpus.largest_block() && self.node.spec.suits(shape)
+    }
+
+    /// Those that are not leaving.
+    pub fn staying(&self) -> impl Iterator<Item = &Seat> {
+        self.seats.iter().filter(|seat| !matches!(seat.phase, Phase::Leaving { .. }))
+    }
+
+    /// What is idle, or soon will be.
+    pub fn loose(&self) -> Resources {
+        self.staying().fold(self.usable, |left, seat| left - seat.resources)
+    }
+
+    /// The GPUs of the staying tenants that `picks` picks.
+    pub fn gpus_of(&self, picks: impl Fn(&Tenant) -> bool) -> GpuSet {
+        self.staying().filter(|seat| picks(&seat.tenant)).fold(GpuSet::EMPTY, |gpus, seat| gpus | seat.resources.gpus)
+    }
+}
+
+impl Tenant {
+    /// A job that starts in this pass.
+    pub fn starting(ask: &Ask, job: JobId, now: Timestamp) -> Self {
+        // Nothing refers to an attempt before it has begun, so its number does not matter.
+        let attempt = AttemptId { job, number: 0 };
+        Self { attempt, terms: ask.terms, nodes: ask.shape.nodes, gpus: ask.shape.total_gpus(), since: now, replica: None }
+    }
+
+    fn of(job: &Job, attempt: AttemptId, since: Timestamp, ready: bool, scene: Scene, standings: &Standings) -> Self {
+        let replica = job.service().map(|name| Replica {
+            service: scene.state.services().keys().position(|other| other == name).unwrap_or(usize::MAX),
+            ready,
+            due_for_replacement: scene.state.is_due_for_replacement(job),
+        });
+        let (terms, shape) = (Terms::of(job, attempt.number, scene, standings), &job.spec.shape);
+        Self { attempt, terms, nodes: shape.nodes, gpus: shape.total_gpus(), since, replica }
+    }
+
+    /// What a node that was cut off still holds after its job has aged out. It is always leaving.
+    fn forgotten(attempt: AttemptId) -> Self {
+        let terms = Terms::of_replica(0, Priority::default(), Span::ZERO);
+        let terms = Terms { protection: Span::ZERO, ..terms };
+        Self { attempt, terms, nodes: 1, gpus: 0, since: Timestamp::EPOCH, replica: None }
+    }
+
+    pub fn job(&self) -> JobId {
+        self.attempt.job
+    }
+
+    pub fn protected_until(&self) -> Timestamp {
+        self.since + self.terms.protection
+    }
+
+    pub fn limit_at(&self) -> Timestamp {
+        self.since + self.terms.time_limit
+    }
+
+    /// When a service can count on having its GPUs.
+    pub fn lendable_at(&self) -> Timestamp {
+        self.since + self.terms.firm() + self.terms.grace
+    }
+}

@@ -1,0 +1,196 @@
+//! Why each pending job waits, and until when.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{Arc, OnceLock},
+};
+
+use serde::Serialize;
+use slotwise_model::{BudgetPath, ClusterName, JobId, NodeName, Timestamp};
+use slotwise_state::State;
+
+use super::{
+    Outlook, Scene, Strategy,
+    layout::LastLayout,
+    line::{Ask, Ticket},
+    order::{Front, Turns},
+    pass::Pass,
+    placement::Request,
+    survey::Survey,
+};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Waiting {
+    #[serde(flatten)]
+    pub obstacle: Obstacle,
+    /// The nodes of its reservation, if it has one.
+    pub reserved: Vec<NodeName>,
+    /// A promise where it has a reservation, and otherwise a guess from limits and estimates.
+    pub expected_start: Option<Timestamp>,
+}
+
+/// What keeps a job from starting now.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(tag = "reason", rename_all = "kebab-case")]
+pub enum Obstacle {
+    /// It has its GPUs, and starts when whatever was on them has gone.
+    Starting,
+    UserCap { budget: BudgetPath },
+    /// Too few of the nodes that suit it are in service.
+    NodesUnavailable { nodes_needed: u32, nodes_available: u32 },
+    Busy { gpus_needed: u32, gpus_free: u32 },
+    Fragmented { gpus_needed: u32, gpus_free: u32, largest_free_block: u32 },
+    CpusOrMemory,
+    /// There is room, but a reservation needs it before this job would be out of the way.
+    HeldForJob { job: JobId },
+    /// There is room, but a service may need it before this job's protection would end.
+    HeldForServices,
+    /// There is room, which goes to other work first.
+    Outranked,
+}
+
+/// The reasons of one plan. They cost a walk of the whole queue, so they are found when first asked for.
+#[derive(Debug, Clone)]
+pub struct Reasons(Arc<Moment>);
+
+#[derive(Debug)]
+struct Moment {
+    state: State,
+    cluster: ClusterName,
+    outlook: Outlook,
+    strategy: Strategy,
+    now: Timestamp,
+    turns: Turns,
+    found: OnceLock<BTreeMap<JobId, Waiting>>,
+}
+
+impl Reasons {
+    pub(super) fn new(scene: Scene, turns: Turns) -> Self {
+        let Scene { state, cluster, outlook, strategy, now } = scene;
+        let (state, cluster, outlook) = (state.clone(), cluster.clone(), outlook.clone());
+        Self(Arc::new(Moment { state, cluster, outlook, strategy, now, turns, found: OnceLock::new() }))
+    }
+
+    /// `None` for a job that was not waiting for this cluster when the plan was made.
+    pub fn reason(&self, job: JobId) -> Option<&Waiting> {
+        self.0.found.get_or_init(|| self.0.explain()).get(&job)
+    }
+}
+
+impl Moment {
+    fn explain(&self) -> BTreeMap<JobId, Waiting> {
+        let Self { state, cluster, outlook, .. } = self;
+        let scene = Scene { state, cluster, outlook, strategy: self.strategy, now: self.now };
+        let (standings, mut survey, mut turns) = (state.standings(cluster, self.now), Survey::default(), self.turns.clone());
+        survey.update(scene, &standings);
+        let mut pass = Pass::new(scene, standings, &survey, &mut turns);
+        pass.run(&mut LastLayout::default());
+
+        let mut found = BTreeMap::new();
+        let unplanned = |obstacle| Waiting { obstacle, reserved: Vec::new(), expected_start: None };
+        for (ask, lane) in survey.line.lanes() {
+            let mut tickets = lane.iter().filter(|ticket| !pass.started.contains(&ticket.job)).peekable();
+            let Some(&&first) = tickets.peek() else { continue };
+            let obstacle = pass.obstacle(ask, first);
+            found.extend(tickets.map(|ticket| (ticket.job, unplanned(obstacle.clone()))));
+        }
+        let layout = pass.lay_out(Front::all(&survey.line), &LastLayout::default());
+        for (_, ticket, start, _) in layout.jobs.into_iter().filter(|&(_, _, start, _)| start > self.now) {
+            found.entry(ticket.job).and_modify(|waiting| waiting.expected_start = Some(start));
+        }
+        // The head of the line needs no guess, whether or not it needed a reservation.
+        if let Some((ask, ticket)) = pass.head.and_then(|job| survey.line.place(job))
+            && let Some(fit) = pass.request(ask, ticket).best(&pass.draft).filter(|fit| (self.now..Timestamp::NEVER).contains(&fit.clear_at()))
+            && let Some(waiting) = found.get_mut(&ticket.job).filter(|waiting| waiting.obstacle != Obstacle::HeldForServices)
+        {
+            waiting.expected_start = Some(waiting.expected_start.map_or(fit.clear_at(), |start| start.min(fit.clear_at())));
+        }
+        for promise in &pass.draft.promises {
+            let waiting = found.get_mut(&promise.job).expect("a job that starts gives up its promise");
+            waiting.reserved = promise.blocks.iter().map(|&(site, _)| pass.draft.sites[site].node.name.clone()).collect();
+            waiting.expected_start = Some(promise.at).filter(|&at| at < Timestamp::NEVER).or(waiting.expected_start);
+        }
+        let claimed = state.claims().iter().map(|(&job, claim)| (job, Some(claim.expected_at)));
+        let starting = claimed.chain(pass.started.iter().map(|&job| (job, None)));
+        found.extend(starting.map(|(job, expected_start)| (job, Waiting { expected_start, ..unplanned(Obstacle::Starting) })));
+        found
+    }
+}
+
+impl Pass<'_> {
+    /// Lifts one rule after another until the job would fit.
+    fn obstacle(&self, ask: &Ask, ticket: Ticket) -> Obstacle {
+        if let Some(budget) = self.capping_budget(ticket.job) {
+            return Obstacle::UserCap { budget: budget.clone() };
+        }
+        let (draft, now, shape) = (&self.draft, self.draft.scene.now, &ask.shape);
+        let (lendable, unlimited) = (self.room.allowance(now, self.lent_until(ask)), self.room.allowance(now, None));
+        let request = Request { now_within: Some(&unlimited), ..self.request(ask, ticket) };
+        if let Some(unbound) = (Request { firm_until: None, ..request }).best(draft) {
+            let in_the_way = draft.promises.iter().find(|promise| {
+                promise.job != ticket.job && unbound.blocks().any(|(site, _)| promise.on(site).is_some())
+            });
+            return match in_the_way {
+                Some(promise) if request.best(draft).is_none() => Obstacle::HeldForJob { job: promise.job },
+                _ if (Request { now_within: Some(&lendable), ..request }).best(draft).is_none() => Obstacle::HeldForServices,
+                _ => Obstacle::Outranked,
+            };
+        }
+
+        let suitable = || draft.sites.iter().filter(|site| site.suits(shape));
+        let (nodes_available, gpus_needed) = (suitable().count() as u32, shape.total_gpus());
+        let free = || suitable().map(|site| site.loose().gpus);
+        let gpus_free = free().map(|gpus| gpus.len()).sum();
+        let with_a_block = || suitable().filter(|site| site.loose().gpus.largest_block() >= shape.gpus);
+        if nodes_available < shape.nodes {
+            Obstacle::NodesUnavailable { nodes_needed: shape.nodes, nodes_available }
+        } else if gpus_free < gpus_needed {
+            Obstacle::Busy { gpus_needed, gpus_free }
+        } else if with_a_block().count() >= shape.nodes as usize
+            && with_a_block().any(|site| !site.loose().contains(site.node.spec.allot(shape, Default::default())))
+        {
+            Obstacle::CpusOrMemory
+        } else {
+            let largest_free_block = free().map(|gpus| gpus.largest_block()).max().unwrap_or(0);
+            Obstacle::Fragmented { gpus_needed, gpus_free, largest_free_block }
+        }
+    }
+}
+
+impl fmt::Display for Waiting {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.obstacle.fmt(f)?;
+        match self.reserved.as_slice() {
+            [] => Ok(()),
+            [node] => write!(f, "; it has a reservation on {node}"),
+            nodes => write!(f, "; it has a reservation on {} nodes", nodes.len()),
+        }
+    }
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Starting => f.write_str("starting, as soon as its GPUs have been vacated"),
+            Self::UserCap { budget } => write!(f, "it would take its user over the cap on GPUs in budget {budget}"),
+            Self::NodesUnavailable { nodes_needed, nodes_available } => write!(
+                f,
+                "nodes in service that suit it: {nodes_available} of the {nodes_needed} needed; the rest are draining, silent or faulty"
+            ),
+            Self::Busy { gpus_needed, gpus_free } => write!(f, "GPUs are busy: it needs {gpus_needed}, with {gpus_free} free"),
+            Self::Fragmented { gpus_needed, gpus_free, largest_free_block } => write!(
+                f,
+                "fragmentation: it needs {gpus_needed} GPUs and {gpus_free} are free, in blocks of at most {largest_free_block}"
+            ),
+            Self::CpusOrMemory => f.write_str("the nodes that have its GPUs free are short of CPUs or memory"),
+            Self::HeldForJob { job } => {
+                write!(f, "the free GPUs are reserved for job {job}; a shorter --time-limit or --min-runtime may fit before it")
+            }
+            Self::HeldForServices => {
+                f.write_str("a service may need the free GPUs; a shorter --time-limit or --min-runtime may fit before it does")
+            }
+            Self::Outranked => f.write_str("the free GPUs go to other work first"),
+        }
+    }
+}

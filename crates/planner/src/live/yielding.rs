@@ -1,0 +1,110 @@
+//! Who gives way to whom, from when, and at what loss.
+
+use slotwise_model::{Span, Timestamp};
+use slotwise_state::Standings;
+
+use super::{
+    line::{Ask, Ticket},
+    site::Tenant,
+};
+
+/// A budget gives way only to one that has had this much less for its share, so that near-equals leave each other be.
+const LEAD_FACTOR: f64 = 1.05;
+/// GPUs often come free by themselves, so a job waits a little before it preempts a funded one: this part of the
+/// victim's protection, up to the most below, and longer in proportion as the victim is the larger.
+const PATIENCE_ONE_IN: i64 = 4;
+const PATIENCE_MAX: Span = Span::from_mins(10);
+/// A debug job preempts only work that was protected this many times longer than it will be itself.
+const DEBUG_ADVANTAGE: i64 = 4;
+/// Stopping any job at all costs its owner about as much as stopping this many more of its GPUs.
+const DISRUPTION_GPUS: f64 = 4.0;
+/// A gang has to wait for all its nodes again.
+const GANG_LOSS: f64 = 4.0;
+/// A job that cannot resume loses all its work.
+const FINAL_LOSS: f64 = 20.0;
+
+/// The right by which GPUs are asked for.
+#[derive(Debug, Clone, Copy)]
+pub enum Right<'a> {
+    /// To idle GPUs alone.
+    None,
+    Service,
+    Job {
+        ask: &'a Ask,
+        ticket: Ticket,
+        /// Whether it is a debug job with room in its budget's debug lane.
+        skips: bool,
+    },
+}
+
+/// What preempting some tenants costs. Any number of free jobs count for less than one funded job.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Loss {
+    funded: u64,
+    free: u64,
+}
+
+/// Whether jobs of the budget `ahead` give way to those of `behind` once their protection is over.
+pub fn budget_yields(standings: &Standings, ahead: usize, behind: usize) -> bool {
+    ahead != behind && !standings.is_within_share(ahead) && standings.leads(ahead, behind, LEAD_FACTOR)
+}
+
+impl Right<'_> {
+    /// From when it may preempt `tenant`, if ever. `yields` is [`budget_yields`] towards the asker's budget.
+    pub fn preempts_at(self, tenant: &Tenant, yields: impl FnOnce(usize) -> bool) -> Timestamp {
+        let held = &tenant.terms;
+        let from = match self {
+            Self::None => Timestamp::NEVER,
+            Self::Service => Timestamp::EPOCH,
+            Self::Job { ask, .. } if ask.terms.is_free() => Timestamp::NEVER,
+            Self::Job { .. } if held.is_free() => Timestamp::EPOCH,
+            Self::Job { ask, skips: true, .. }
+                if tenant.nodes == 1 && held.resumable && ask.terms.firm().as_millis() <= held.protection.as_millis() / DEBUG_ADVANTAGE =>
+            {
+                Timestamp::EPOCH
+            }
+            Self::Job { ask, ticket, .. } => {
+                let same_budget = held.budget == ask.terms.budget;
+                if if same_budget { ask.terms.priority > held.priority } else { yields(held.budget) } {
+                    ticket.since + patience(ask, tenant)
+                } else if same_budget && held.resumable && tenant.nodes <= ask.shape.nodes {
+                    ticket.overdue_at(ask.shape.nodes)
+                } else {
+                    Timestamp::NEVER
+                }
+            }
+        };
+        from.max(tenant.protected_until())
+    }
+}
+
+fn patience(ask: &Ask, victim: &Tenant) -> Span {
+    let base = (victim.terms.protection.as_millis() / PATIENCE_ONE_IN).min(PATIENCE_MAX.as_millis());
+    Span::from_millis(base * i64::from((victim.gpus / ask.shape.total_gpus().max(1)).max(1)))
+}
+
+impl Loss {
+    /// The part of the loss that falls on one of the `shared_by` blocks that the eviction frees.
+    pub fn of(victim: &Tenant, shared_by: u32, standings: &Standings) -> Self {
+        let terms = &victim.terms;
+        let size = (DISRUPTION_GPUS + f64::from(victim.gpus)) / f64::from(shared_by.max(1));
+        let worth = 1.0 + f64::from(terms.priority.get()) / 20.0;
+        let setback = if victim.nodes > 1 { GANG_LOSS } else { 1.0 } * if terms.resumable { 1.0 } else { FINAL_LOSS };
+        let units = |loss: f64| (loss * 1000.0) as u64;
+        if terms.is_free() {
+            return Self { funded: 0, free: units(size * worth * setback) };
+        }
+        let surplus = standings.use_over_share(terms.budget).clamp(0.5, 2.0);
+        Self { funded: units(size * worth * setback / (surplus * surplus)), free: 0 }
+    }
+
+    /// Waiting for something that is already leaving is worse than idle GPUs, and better than any eviction.
+    pub const WAIT: Self = Self { funded: 0, free: 1 };
+}
+
+impl std::ops::AddAssign for Loss {
+    fn add_assign(&mut self, other: Self) {
+        self.funded += other.funded;
+        self.free += other.free;
+    }
+}
