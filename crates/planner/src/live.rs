@@ -9,8 +9,8 @@
 mod draft;
 mod layout;
 mod line;
-mod order;
 mod openings;
+mod order;
 mod outlook;
 mod pass;
 mod placement;
@@ -28,7 +28,7 @@ use serde::Serialize;
 use slotwise_model::{ClusterName, Timestamp};
 use slotwise_state::{Decision, State};
 
-use self::{layout::LastLayout, order::Turns, pass::Pass, survey::Survey};
+use self::{draft::Draft, layout::LastLayout, order::Turns, pass::Pass, survey::Survey};
 pub use self::{
     outlook::{Demand, Outlook},
     waiting::{Obstacle, Reasons, Waiting},
@@ -77,9 +77,9 @@ impl Planner {
         let waiting = Reasons::new(scene, self.turns.clone());
         let mut pass = Pass::new(scene, standings, &self.survey, &mut self.turns);
         pass.run(&mut self.last_layout);
-        let Pass { draft, started, .. } = pass;
+        let Pass { draft: Draft { decisions, wake_at, .. }, started, .. } = pass;
         self.survey.starting.extend(started);
-        Plan { decisions: draft.decisions, waiting, wake_at: draft.wake_at }
+        Plan { decisions, waiting, wake_at }
     }
 }
 

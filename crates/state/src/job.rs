@@ -116,8 +116,8 @@ pub struct Reservation {
     pub blocks: Vec<Block>,
     /// By when everything in its way has been told to stop. `NEVER` while that includes a job with no known end.
     pub at: Timestamp,
-    /// What starts on its blocks after this is backfill, and gives way.
-    pub made_at: Timestamp,
+    /// What was on its nodes when they were promised. Anything else there is backfill, and gives way.
+    pub incumbents: Vec<AttemptId>,
 }
 
 impl Job {

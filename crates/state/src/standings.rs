@@ -60,7 +60,9 @@ impl State {
         }
         let from = window_start(now, lookback);
         let specs: Vec<&BudgetSpec> = self.budgets.iter().collect();
-        standings.rows.extend(specs.iter().map(|spec| Standing { budget: Some(spec.name.clone()), ..Standing::default() }));
+        standings
+            .rows
+            .extend(specs.iter().map(|spec| Standing { budget: Some(spec.name.clone()), ..Standing::default() }));
 
         // For each family of siblings, by its parent's row: their shares added up, and where they have special ones.
         let mut families = vec![(0.0, BTreeSet::new()); standings.rows.len()];
@@ -99,7 +101,8 @@ impl State {
     fn weighted_capacities(&self, from: Timestamp, now: Timestamp) -> Vec<(&ClusterName, Use)> {
         let mut weights = BTreeMap::new();
         for spec in self.nodes.values().map(|node| &node.spec).filter(|_| !self.policy.gpu_weights.is_empty()) {
-            *weights.entry(&spec.cluster).or_default() += f64::from(spec.gpus) * self.policy.gpu_weight(spec.gpu_type.as_ref());
+            *weights.entry(&spec.cluster).or_default() +=
+                f64::from(spec.gpus) * self.policy.gpu_weight(spec.gpu_type.as_ref());
         }
         let capacities = self.ledger.capacity().iter().map(|(cluster, capacity)| {
             let weight = weights.get(cluster).map_or(1.0, |sum: &f64| sum / capacity.installed.level().max(1) as f64);
@@ -134,9 +137,12 @@ impl Standings {
     pub fn ranks(&self) -> Vec<usize> {
         // Every row stands once among its siblings, and once among its children for the jobs charged to itself.
         let branches = (1..self.rows.len()).map(|row| (self.rows[row].parent, self.use_over_share(row), row));
-        let mut entries: Vec<_> = branches.chain((0..self.rows.len()).map(|row| (row, self.pressure(self.own(row)), row))).collect();
+        let mut entries: Vec<_> =
+            branches.chain((0..self.rows.len()).map(|row| (row, self.pressure(self.own(row)), row))).collect();
         entries.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
-        let family = |of: usize| entries[entries.partition_point(|entry| entry.0 < of)..].iter().take_while(move |entry| entry.0 == of);
+        let family = |of: usize| {
+            entries[entries.partition_point(|entry| entry.0 < of)..].iter().take_while(move |entry| entry.0 == of)
+        };
 
         let (mut ranks, mut next, mut open) = (vec![0; self.rows.len()], 0, vec![family(0)]);
         while let Some(siblings) = open.last_mut() {

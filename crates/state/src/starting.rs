@@ -112,7 +112,11 @@ impl State {
     pub fn capping_budget<'a>(&'a self, job: &'a Job, first: &'a BTreeSet<JobId>) -> Option<&'a BudgetPath> {
         let capping = self.budgets.lineage(job.spec.budget.as_ref()).find(|budget| {
             budget.max_gpus_per_user.is_some_and(|cap| {
-                let own = self.jobs_charged_to(&budget.name, &job.owner, self.running.iter().chain(self.claims.keys()).chain(first));
+                let own = self.jobs_charged_to(
+                    &budget.name,
+                    &job.owner,
+                    self.running.iter().chain(self.claims.keys()).chain(first),
+                );
                 let jobs = own.filter(|other| other.service().is_none()).chain([job]);
                 jobs.map(|job| job.spec.shape.total_gpus()).sum::<u32>() > cap
             })

@@ -15,7 +15,6 @@ pub struct Draft<'a> {
     pub scene: Scene<'a>,
     pub sites: Vec<Arc<Site>>,
     pub standings: Standings,
-    /// The oldest first.
     pub promises: Vec<Promise>,
     pub decisions: Vec<Decision>,
     pub wake_at: Timestamp,
@@ -28,7 +27,7 @@ pub struct Promise {
     /// By ascending site.
     pub blocks: Vec<(usize, Resources)>,
     pub at: Timestamp,
-    pub made_at: Timestamp,
+    pub incumbents: Vec<AttemptId>,
     /// A promise to a free job binds only other free jobs.
     pub is_free: bool,
 }

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use slotwise_model::{GpuSet, JobId, Span, Timestamp};
+use slotwise_model::{GpuSet, JobId, Shape, Span, Timestamp};
 
 use super::{
+    draft::Draft,
     line::{Ask, Ticket},
-    order::Front,
+    order::{Front, Order},
     pass::Pass,
     placement::Request,
     site::{Phase, Seat},
@@ -53,7 +54,7 @@ impl<'a> Pass<'a> {
         *last = LastLayout { seats: BTreeMap::new(), stale_at: now + layout.step };
         for (ask, ticket, start, gpus) in layout.jobs {
             let blocks = gpus.iter().map(|gpus| (gpus.node, GpuSet::from_bits(gpus.mask)));
-            let on_idle = |request: Request, draft: &_| Request { right: Right::None, ..request }.on(draft, blocks);
+            let on_idle = |request: Request, draft: &Draft| Request { right: Right::None, ..request }.on(draft, blocks);
             if start > now || !self.try_start_on(ask, ticket, on_idle) {
                 last.seats.insert(ticket.job, (start, gpus));
             }
@@ -63,17 +64,31 @@ impl<'a> Pass<'a> {
     pub fn lay_out(&self, fronts: Vec<Front<'a>>, last: &LastLayout) -> Layout<'a> {
         let (now, jobs) = (self.draft.scene.now, self.next_in_line(fronts));
         let length = |ask: &Ask, job| ask.terms.firm().min(self.run_time(job));
-        let held_for = self.draft.seats().filter(|seat| seat.tenant.replica.is_none()).map(|seat| self.expected_end(seat).since(now));
-        let longest = held_for.chain(jobs.iter().map(|&(ask, ticket)| length(ask, ticket.job))).filter(|&span| span < Span::FOREVER).max();
+        let held_for = self
+            .draft
+            .seats()
+            .filter(|seat| seat.tenant.replica.is_none())
+            .map(|seat| self.expected_end(seat).since(now));
+        let longest = held_for
+            .chain(jobs.iter().map(|&(ask, ticket)| length(ask, ticket.job)))
+            .filter(|&span| span < Span::FOREVER)
+            .max();
         let step = longest.map_or(STEP.1, |span| Span::from_millis(span.as_millis() / 12).clamp(STEP.0, STEP.1));
         let grid = Grid { now, step };
 
-        let mut problem = Problem::new(STEPS, DECAY, self.draft.sites.iter().map(|site| site.node.spec.gpus.max(1) as usize).collect());
+        let mut problem = Problem::new(
+            STEPS,
+            DECAY,
+            self.draft.sites.iter().map(|site| site.node.spec.gpus.max(1) as usize).collect(),
+        );
         self.describe_settled(&mut problem, grid);
         for (place, &(ask, ticket)) in jobs.iter().enumerate() {
             let shape = horizon::Shape::Blocks { nodes: ask.shape.nodes as usize, gpus: ask.shape.gpus as usize };
             let weight = WEIGHT_MAX.powf(1.0 - place as f64 / JOBS_MAX as f64);
-            let previous = last.seats.get(&ticket.job).map(|(at, gpus)| Placement { start: grid.steps_until(*at), gpus: gpus.clone() });
+            let previous = last
+                .seats
+                .get(&ticket.job)
+                .map(|(at, gpus)| Placement { start: grid.steps_until(*at), gpus: gpus.clone() });
             let pool = Some(self.pool(&mut problem, &ask.shape));
             let steps = grid.steps_until(now + length(ask, ticket.job)).max(1);
             problem.jobs.push(horizon::Job { pool, previous, ..horizon::Job::new(weight, shape, steps) });
@@ -90,7 +105,7 @@ impl<'a> Pass<'a> {
         fronts.retain(|front| !front.ask.terms.is_free() && front.ask.shape.gpus > 0);
         let (mut standings, mut turns, mut jobs) = (self.draft.standings.clone(), self.turns.clone(), Vec::new());
         while jobs.len() < JOBS_MAX {
-            let order = super::order::Order { scene: self.draft.scene, ranks: standings.ranks(), turns: &turns };
+            let order = Order { scene: self.draft.scene, ranks: standings.ranks(), turns: &turns };
             let Some(index) = order.first(&fronts, |_| false) else { break };
             let Front { ask, ticket, .. } = fronts[index];
             Front::advance(&mut fronts, index);
@@ -126,7 +141,8 @@ impl<'a> Pass<'a> {
             let wanted = |step: usize| {
                 let within = need.ceiling.partition_point(|&(at, _)| at <= grid.start_of(step)) - 1;
                 let later = need.ceiling[within + 1..].iter().take_while(|&&(at, _)| at < grid.start_of(step + 1));
-                (later.fold(need.ceiling[within].1, |most, &(_, replicas)| most.max(replicas)) * need.shape.gpus) as usize
+                (later.fold(need.ceiling[within].1, |most, &(_, replicas)| most.max(replicas)) * need.shape.gpus)
+                    as usize
             };
             let holds = self.draft.sites.iter().enumerate().map(|(node, site)| {
                 let own = site.gpus_of(|tenant| tenant.replica.is_some_and(|replica| replica.service == need.service));
@@ -145,7 +161,7 @@ impl<'a> Pass<'a> {
     }
 
     /// The nodes that suit a shape. A gang is offered only the most common GPU type among them.
-    fn pool(&self, problem: &mut Problem, shape: &slotwise_model::Shape) -> usize {
+    fn pool(&self, problem: &mut Problem, shape: &Shape) -> usize {
         let mut by_type: BTreeMap<_, Vec<usize>> = BTreeMap::new();
         for (index, site) in self.draft.sites.iter().enumerate().filter(|(_, site)| site.suits(shape)) {
             by_type.entry(site.node.spec.gpu_type.as_ref().filter(|_| shape.nodes > 1)).or_default().push(index);
@@ -187,6 +203,7 @@ impl Grid {
 
     /// Rounded up, and at most the horizon.
     fn steps_until(self, at: Timestamp) -> usize {
-        at.since(self.now).as_millis().unsigned_abs().div_ceil(self.step.as_millis().unsigned_abs()).min(STEPS as u64) as usize
+        at.since(self.now).as_millis().unsigned_abs().div_ceil(self.step.as_millis().unsigned_abs()).min(STEPS as u64)
+            as usize
     }
 }

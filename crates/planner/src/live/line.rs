@@ -10,7 +10,7 @@ use std::{
 use slotwise_model::{JobId, Priority, Shape, Span, Timestamp, UserName};
 use slotwise_state::{Job, Standings};
 
-use super::{Scene, Strategy};
+use super::{Scene, Strategy, site::next_attempt};
 
 /// A job that asks for no more protection than this is someone at a keyboard, trying something out.
 const DEBUG_PROTECTION_MAX: Span = Span::from_mins(15);
@@ -114,14 +114,16 @@ impl Line {
     pub fn refile(&mut self, id: JobId, scene: Scene, standings: &Standings) {
         self.remove(id);
         let Scene { state, cluster, .. } = scene;
-        if !state.pending().contains(&id) || state.claims().contains_key(&id) || !state.jobs()[&id].may_run_in(cluster) {
+        if !state.pending().contains(&id) || state.claims().contains_key(&id) || !state.jobs()[&id].may_run_in(cluster)
+        {
             return;
         }
         let job = &state.jobs()[&id];
-        let terms = Terms::of(job, job.attempts.len() as u32 + 1, scene, standings);
+        let terms = Terms::of(job, next_attempt(job).number, scene, standings);
         let ask = Ask { terms, shape: job.spec.shape.clone(), user: job.owner.clone() };
         let ticket = Ticket { since: job.queued_at, job: id };
-        let ask = self.lanes.get_key_value(&ask).map_or_else(|| Arc::new(ask.clone()), |(shared, _)| Arc::clone(shared));
+        let ask =
+            self.lanes.get_key_value(&ask).map_or_else(|| Arc::new(ask.clone()), |(shared, _)| Arc::clone(shared));
         self.lanes.entry(Arc::clone(&ask)).or_default().insert(ticket);
         self.places.insert(id, (ask, ticket));
     }

@@ -96,12 +96,15 @@ impl<'a> Openings<'a> {
         } else {
             &*self.within_reach[budget].get_or_insert_with(|| {
                 let mut yields = vec![None; standings.rows().len()];
-                let mut reaches = |other| other == budget || *yields[other].get_or_insert_with(|| budget_yields(standings, other, budget));
+                let mut reaches = |other: usize| {
+                    other == budget || *yields[other].get_or_insert_with(|| budget_yields(standings, other, budget))
+                };
                 self.exposed.iter().copied().filter(|exposed| reaches(exposed.tenant.terms.budget)).collect()
             })
         };
 
-        let (mut gpus, mut largest_block, mut chance) = (self.unfunded.gpus, self.unfunded.largest_block, Chance::Common);
+        let (mut gpus, mut largest_block, mut chance) =
+            (self.unfunded.gpus, self.unfunded.largest_block, Chance::Common);
         for neighbours in within_reach.chunk_by(|a, b| a.site == b.site) {
             let mut gained = GpuSet::EMPTY;
             for exposed in neighbours {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use slotwise_model::{BudgetPath, JobId, Span};
+use slotwise_model::{BudgetPath, JobId, Span, Timestamp};
 use slotwise_state::{Decision, Standings};
 
 use super::{
@@ -109,7 +109,10 @@ impl<'a> Pass<'a> {
             let lacked_room = !is_reserved && self.capping_budget(ticket.job).is_none();
             let is_alike = |other: &Ask| {
                 let (ours, theirs) = (ask.terms, other.terms);
-                other.shape == ask.shape && theirs.is_free() == ours.is_free() && theirs.firm() >= ours.firm() && theirs.grace >= ours.grace
+                other.shape == ask.shape
+                    && theirs.is_free() == ours.is_free()
+                    && theirs.firm() >= ours.firm()
+                    && theirs.grace >= ours.grace
             };
             let hopeful = fronts.into_iter().zip(chances).filter(|(front, chance)| {
                 front.ticket != ticket && !(lacked_room && *chance == Chance::Common && is_alike(front.ask))
@@ -147,7 +150,8 @@ impl<'a> Pass<'a> {
     /// Whether several kinds of funded job compete for idle GPUs.
     fn has_choice(&self, hopeful: &[Front]) -> bool {
         let idle: u32 = self.draft.sites.iter().map(|site| site.idle.len()).sum();
-        let competes = |front: &&Front| !front.ask.terms.is_free() && (1..=idle).contains(&front.ask.shape.total_gpus());
+        let competes =
+            |front: &&Front| !front.ask.terms.is_free() && (1..=idle).contains(&front.ask.shape.total_gpus());
         self.draft.scene.strategy == Strategy::Horizon && idle > 1 && hopeful.iter().filter(competes).count() > 1
     }
 
@@ -176,7 +180,7 @@ impl<'a> Pass<'a> {
     }
 
     /// Until when it would keep a service off its GPUs. A free job does not.
-    pub fn lent_until(&self, ask: &Ask) -> Option<slotwise_model::Timestamp> {
+    pub fn lent_until(&self, ask: &Ask) -> Option<Timestamp> {
         (!ask.terms.is_free()).then(|| self.draft.scene.now + ask.lent_for())
     }
 
@@ -203,7 +207,12 @@ impl<'a> Pass<'a> {
     }
 
     /// Starts a job on the fit that `find` comes up with, if the rules let it start at all.
-    pub fn try_start_on(&mut self, ask: &Ask, ticket: Ticket, find: impl FnOnce(Request, &Draft) -> Option<Fit>) -> bool {
+    pub fn try_start_on(
+        &mut self,
+        ask: &Ask,
+        ticket: Ticket,
+        find: impl FnOnce(Request, &Draft) -> Option<Fit>,
+    ) -> bool {
         let (now, job) = (self.draft.scene.now, ticket.job);
         let (allowance, slack) = (self.room.allowance(now, self.lent_until(ask)), self.slack_wanted(ask));
         let loose = || self.draft.sites.iter().map(|site| site.loose().gpus.len()).sum::<u32>();
@@ -220,7 +229,8 @@ impl<'a> Pass<'a> {
         if ask.terms.debug {
             self.debug_gpus[ask.terms.budget] += ask.shape.gpus;
         }
-        let (blocks, evict) = self.draft.occupy(&fit, &ask.shape, Tenant::starting(ask, job, now));
+        let tenant = Tenant::starting(ask, &self.draft.scene.state.jobs()[&job], now);
+        let (blocks, evict) = self.draft.occupy(&fit, &ask.shape, tenant);
         self.draft.decisions.push(Decision::Start { job, blocks, evict });
         self.draft.promises.retain(|promise| promise.job != job);
         self.started.insert(job);

@@ -53,8 +53,8 @@ struct Price {
     /// Whether it takes GPUs from a reservation that does not bind it.
     intrudes: bool,
     loss: Loss,
-    /// Keeps the nodes of one victim together when sorted, so that one gang is evicted rather than parts of two.
-    gang_victim: Option<AttemptId>,
+    /// Set where all that is in the way is one rank of a gang.
+    sole_gang: Option<AttemptId>,
 }
 
 /// What a choice among equally cheap blocks costs later jobs.
@@ -64,9 +64,9 @@ struct Waste {
     leaves_gap: bool,
     /// Replicas stay with replicas and narrow jobs with narrow jobs, which leaves other nodes to come free whole.
     company: Reverse<u32>,
+    misaligned: bool,
     /// The largest aligned run of idle GPUs that it breaks up.
     splits: u32,
-    misaligned: bool,
     /// Jobs fill the cluster from one end, and services from the other.
     position: i64,
 }
@@ -133,7 +133,11 @@ fn gang(draft: &Draft, mut spots: Vec<Spot>, nodes: usize) -> Option<Fit> {
     spots.sort_by_key(|spot| spot.price.clear_at);
     let clear_at = spots.get(nodes - 1)?.price.clear_at;
     spots.retain(|spot| spot.price.clear_at <= clear_at);
-    let cost = |spot: &Spot| Price { clear_at, ..spot.price };
+    spots.sort_by_key(|spot| Price { clear_at, ..spot.price });
+    // A gang that has to go for one node frees its others for nothing.
+    let going = spots[nodes - 1].price.sole_gang;
+    let cost =
+        |spot: &Spot| (going.is_none() || spot.price.sole_gang != going).then_some(Price { clear_at, ..spot.price });
     spots.sort_by_key(|spot| (cost(spot), spot.waste));
     let dearest = cost(&spots[nodes - 1]);
 
@@ -146,7 +150,9 @@ fn gang(draft: &Draft, mut spots: Vec<Spot>, nodes: usize) -> Option<Fit> {
         // A rack that is used already; else the smallest that holds the rest; else the largest.
         let missing = nodes - chosen.len();
         let is_new = |name| chosen.iter().all(|spot| rack(spot) != name);
-        let (&name, _) = racks.iter().min_by_key(|&(&name, spots)| (is_new(name), spots.len() < missing, spots.len().abs_diff(missing)))?;
+        let (&name, _) = racks
+            .iter()
+            .min_by_key(|&(&name, spots)| (is_new(name), spots.len() < missing, spots.len().abs_diff(missing)))?;
         chosen.extend(racks.remove(name)?.into_iter().take(missing));
     }
     chosen.sort_by_key(|spot| spot.site);
@@ -187,7 +193,9 @@ impl<'a> Finder<'a> {
         }
         let (mut gaps, mut unbinding) = (GpuSet::EMPTY, GpuSet::EMPTY);
         let mut unpromised = site.usable;
-        for promise in self.draft.promises.iter().filter(|&promise| request.promise.is_none_or(|own| own.job != promise.job)) {
+        for promise in
+            self.draft.promises.iter().filter(|&promise| request.promise.is_none_or(|own| own.job != promise.job))
+        {
             let Some(promised) = promise.on(index) else { continue };
             match request.firm_until.filter(|_| request.is_free || !promise.is_free) {
                 None => unbinding = unbinding | promised.gpus,
@@ -196,8 +204,11 @@ impl<'a> Finder<'a> {
                 }
                 Some(_) => {
                     room.gpus = room.gpus - promised.gpus;
-                    let outlasts = |seat: &&Seat| !seat.resources.gpus.overlaps(promised.gpus) && seat.tenant.limit_at() >= promise.at;
-                    unpromised = site.staying().filter(outlasts).fold(unpromised - promised, |left, seat| left - seat.resources);
+                    let outlasts = |seat: &&Seat| {
+                        !seat.resources.gpus.overlaps(promised.gpus) && seat.tenant.limit_at() >= promise.at
+                    };
+                    unpromised =
+                        site.staying().filter(outlasts).fold(unpromised - promised, |left, seat| left - seat.resources);
                 }
             }
         }
@@ -221,7 +232,8 @@ impl<'a> Finder<'a> {
                 misaligned: size > 0 && first % size != 0,
                 position: if matches!(request.right, Right::Service) { -position } else { position },
             };
-            let allowed = request.now_within.is_none_or(|allowance| allowance.covers(self.draft, [(index, gpus)].into_iter()));
+            let allowed =
+                request.now_within.is_none_or(|allowance| allowance.covers(self.draft, [(index, gpus)].into_iter()));
             allowed.then_some(Spot { site: index, gpus, victims, price, waste })
         });
         spots.min_by_key(Spot::rank)
@@ -239,22 +251,32 @@ impl<'a> Finder<'a> {
             return None;
         }
         let asker = if let Right::Job { ask, .. } = self.request.right { ask.terms.budget } else { 0 };
-        let yields = |budget: usize| *self.yields[budget].get_or_insert_with(|| budget_yields(&self.draft.standings, budget, asker));
+        let yields = |budget: usize| {
+            *self.yields[budget].get_or_insert_with(|| budget_yields(&self.draft.standings, budget, asker))
+        };
         let mut preempted_at = self.request.right.preempts_at(tenant, yields);
         // A reservation holds however the order has changed since it was made.
         if let Some((promise, promised)) = own
-            && (seat.resources.gpus.overlaps(promised.gpus) || tenant.since >= promise.made_at)
             && (tenant.terms.is_free() || !promise.is_free)
         {
-            let is_backfill = tenant.since >= promise.made_at && promise.at == Timestamp::NEVER;
-            preempted_at = preempted_at.min(tenant.protected_until().max(if is_backfill { scene.now } else { promise.at }));
+            let from = match promise.incumbents.contains(&tenant.attempt) {
+                false if promise.at == Timestamp::NEVER => scene.now,
+                true if !seat.resources.gpus.overlaps(promised.gpus) => Timestamp::NEVER,
+                _ => promise.at,
+            };
+            preempted_at = preempted_at.min(from.max(tenant.protected_until()));
         }
         let earliest = if seat.phase == Phase::Claimed { soon } else { scene.now };
         Some(preempted_at.max(earliest).min(tenant.limit_at().max(soon)))
     }
 
     /// Clears the block's GPUs, and then the soonest and cheapest other seats until its CPUs and memory are there too.
-    fn price(&self, site: &Site, wanted: Resources, unpromised: Resources) -> Option<(Price, SmallVec<[AttemptId; 2]>)> {
+    fn price(
+        &self,
+        site: &Site,
+        wanted: Resources,
+        unpromised: Resources,
+    ) -> Option<(Price, SmallVec<[AttemptId; 2]>)> {
         let loss = |seat: &Seat| match seat.phase {
             Phase::Leaving { .. } => Loss::WAIT,
             _ => {
@@ -264,9 +286,14 @@ impl<'a> Finder<'a> {
         };
         let mut cleared: SmallVec<[(&Seat, Timestamp); 8]> =
             self.movable.iter().copied().filter(|(seat, _)| seat.resources.gpus.overlaps(wanted.gpus)).collect();
-        let is_among = |seat: &Seat, seats: &[(&Seat, Timestamp)]| seats.iter().any(|(other, _)| std::ptr::eq(*other, seat));
+        let is_among =
+            |seat: &Seat, seats: &[(&Seat, Timestamp)]| seats.iter().any(|(other, _)| std::ptr::eq(*other, seat));
         loop {
-            let left = site.seats.iter().filter(|seat| !is_among(seat, &cleared)).fold(site.usable, |left, seat| left - seat.resources);
+            let left = site
+                .seats
+                .iter()
+                .filter(|seat| !is_among(seat, &cleared))
+                .fold(site.usable, |left, seat| left - seat.resources);
             if left.contains(wanted) {
                 break;
             }
@@ -279,7 +306,11 @@ impl<'a> Finder<'a> {
         }
 
         let now = self.draft.scene.now;
-        let mut price = Price { clear_at: now, endless: 0, intrudes: false, loss: Loss::default(), gang_victim: None };
+        let sole_gang = match cleared[..] {
+            [(seat, _)] if seat.tenant.nodes > 1 => Some(seat.tenant.attempt),
+            _ => None,
+        };
+        let mut price = Price { clear_at: now, endless: 0, intrudes: false, loss: Loss::default(), sole_gang };
         let mut victims = SmallVec::new();
         for (seat, at) in cleared {
             price.clear_at = price.clear_at.max(at);
@@ -287,7 +318,6 @@ impl<'a> Finder<'a> {
             price.loss += loss(seat);
             if seat.phase == Phase::Running {
                 victims.push(seat.tenant.attempt);
-                price.gang_victim = price.gang_victim.or(Some(seat.tenant.attempt).filter(|_| seat.tenant.nodes > 1));
             }
         }
         Some((price, victims))
@@ -297,7 +327,9 @@ impl<'a> Finder<'a> {
         let is_narrow = |gpus: u32| 2 * gpus < site.node.spec.gpus;
         match self.request.right {
             Right::Service => site.gpus_of(|tenant| tenant.replica.is_some()).len(),
-            _ if is_narrow(self.request.shape.gpus) => site.gpus_of(|tenant| tenant.replica.is_none() && is_narrow(tenant.gpus)).len(),
+            _ if is_narrow(self.request.shape.gpus) => {
+                site.gpus_of(|tenant| tenant.replica.is_none() && is_narrow(tenant.gpus)).len()
+            }
             _ => 0,
         }
     }

@@ -8,7 +8,7 @@ use super::{
     draft::Promise,
     line::{Ask, Ticket},
     pass::Pass,
-    placement::Fit,
+    placement::{Fit, Request},
 };
 
 /// A fit, and when the services can spare it too.
@@ -30,11 +30,11 @@ impl Pass<'_> {
             });
             // One that is in another cluster is for that cluster's planner to keep.
             if let Some(blocks) = blocks.collect() {
-                let (at, made_at) = (reservation.at, reservation.made_at);
-                self.draft.promises.push(Promise { job, blocks, at, made_at, is_free: ask.terms.is_free() });
+                let (at, incumbents) = (reservation.at, reservation.incumbents.clone());
+                self.draft.promises.push(Promise { job, blocks, at, incumbents, is_free: ask.terms.is_free() });
             }
         }
-        self.draft.promises.sort_by_key(|promise| (promise.is_free, promise.made_at));
+        self.draft.promises.sort_by_key(|promise| (promise.is_free, promise.at));
         for job in self.draft.promises.iter().map(|promise| promise.job).collect::<Vec<_>>() {
             let (ask, ticket) = line.place(job).expect("only jobs in the line were taken");
             if !self.try_start(ask, ticket) {
@@ -51,13 +51,13 @@ impl Pass<'_> {
         }
         let Some(offer) = self.offer(ask, self.request(ask, ticket).best(&self.draft)) else {
             // If only earlier reservations are in its way, it is next after them.
-            let unbound = super::placement::Request { firm_until: None, ..self.request(ask, ticket) };
+            let unbound = Request { firm_until: None, ..self.request(ask, ticket) };
             return !self.draft.promises.is_empty() && self.offer(ask, unbound.best(&self.draft)).is_some();
         };
         // Whatever comes free will do for the smallest job, so it needs no promise, and order can still change.
         let is_smallest = ask.shape.total_gpus() <= 1 && ask.shape.cpus.is_none() && ask.shape.memory.is_none();
         if scene.strategy != Strategy::Fifo && (!is_smallest || ticket.overdue_at(1) <= scene.now) {
-            self.promise(ask, ticket, offer, scene.now);
+            self.promise(ask, ticket, offer);
         } else {
             self.wake_for(&offer);
         }
@@ -68,11 +68,12 @@ impl Pass<'_> {
     fn renew(&mut self, ask: &Ask, ticket: Ticket) {
         let request = self.request(ask, ticket);
         let promise = request.promise.expect("it is being renewed");
-        let kept = self.offer(ask, request.on(&self.draft, promise.blocks.iter().map(|(site, held)| (*site, held.gpus))));
+        let kept =
+            self.offer(ask, request.on(&self.draft, promise.blocks.iter().map(|(site, held)| (*site, held.gpus))));
         let offers = kept.into_iter().chain(self.offer(ask, request.best(&self.draft)));
         let best = offers.min_by_key(|offer| (offer.at, offer.fit.clear_at(), offer.fit.endless()));
         match best.filter(|_| self.capping_budget(ticket.job).is_none()) {
-            Some(offer) => self.promise(ask, ticket, offer, promise.made_at),
+            Some(offer) => self.promise(ask, ticket, offer),
             None => {
                 self.draft.promises.retain(|promise| promise.job != ticket.job);
                 self.draft.decisions.push(Decision::Unreserve { job: ticket.job });
@@ -82,15 +83,27 @@ impl Pass<'_> {
 
     fn offer(&self, ask: &Ask, fit: Option<Fit>) -> Option<Offer> {
         let fit = fit?;
-        let at = if ask.terms.is_free() { fit.clear_at() } else { self.room.earliest(fit.blocks(), fit.clear_at(), ask.lent_for())? };
+        let at = if ask.terms.is_free() {
+            fit.clear_at()
+        } else {
+            self.room.earliest(fit.blocks(), fit.clear_at(), ask.lent_for())?
+        };
         Some(Offer { fit, at })
     }
 
-    fn promise(&mut self, ask: &Ask, ticket: Ticket, offer: Offer, made_at: Timestamp) {
+    fn promise(&mut self, ask: &Ask, ticket: Ticket, offer: Offer) {
         let (job, sites) = (ticket.job, &self.draft.sites);
         let allot = |(site, gpus): (usize, GpuSet)| (site, sites[site].node.spec.allot(&ask.shape, gpus));
         let blocks = offer.fit.blocks().map(allot).collect();
-        let promise = Promise { job, blocks, at: offer.at, made_at, is_free: ask.terms.is_free() };
+        let old = self.draft.promise_to(job);
+        let incumbents = offer.fit.blocks().flat_map(|(site, _)| {
+            let was_there = old.filter(|old| old.on(site).is_some()).map(|old| &old.incumbents);
+            let attempts = sites[site].staying().map(|seat| seat.tenant.attempt);
+            attempts.filter(move |attempt| was_there.is_none_or(|incumbents| incumbents.contains(attempt)))
+        });
+        let incumbents: Vec<_> = incumbents.collect();
+        let promise =
+            Promise { job, blocks, at: offer.at, incumbents: incumbents.clone(), is_free: ask.terms.is_free() };
         if !promise.is_free {
             self.room.take(offer.fit.blocks(), offer.at, ask.lent_for());
         }
@@ -99,12 +112,16 @@ impl Pass<'_> {
         // One that is due stays as it is, rather than follow the clock through the log.
         let is_due = self.is_due(offer.at);
         match self.draft.promises.iter_mut().find(|old| old.job == job) {
-            Some(old) if old.blocks == promise.blocks && (old.at == promise.at || (is_due && old.at < promise.at)) => return,
+            Some(old) if old.blocks == promise.blocks && (old.at == promise.at || (is_due && old.at < promise.at)) => {
+                return;
+            }
             Some(old) => *old = promise,
             None => self.draft.promises.push(promise),
         }
         let blocks = offer.fit.blocks().map(|(site, gpus)| self.draft.block(site, gpus)).collect();
-        self.draft.decisions.push(Decision::Reserve { job, reservation: Reservation { blocks, at: offer.at, made_at } });
+        self.draft
+            .decisions
+            .push(Decision::Reserve { job, reservation: Reservation { blocks, at: offer.at, incumbents } });
     }
 
     /// Whether all that is left to wait for is word of an exit, which changes the state.

@@ -44,8 +44,10 @@ impl Room {
         let kinds: BTreeSet<_> = shapes.into_iter().map(|shape| (shape.gpus, sites_of(shape))).collect();
         let pool = |(cell_gpus, has_site): (u32, Vec<bool>)| {
             // Smaller replicas can go in the corners, and those that other nodes suit can go there.
-            let is_confined = |need: &Need| draft.sites.iter().zip(&has_site).all(|(site, &has)| has || !site.suits(&need.shape));
-            let counted: Vec<&Need> = needs.iter().filter(|need| need.shape.gpus >= cell_gpus && is_confined(need)).collect();
+            let is_confined =
+                |need: &Need| draft.sites.iter().zip(&has_site).all(|(site, &has)| has || !site.suits(&need.shape));
+            let counted: Vec<&Need> =
+                needs.iter().filter(|need| need.shape.gpus >= cell_gpus && is_confined(need)).collect();
             let mut pool = Pool { cell_gpus, has_site, spare: Vec::new(), spare_when_empty: 0 };
             pool.survey(draft, &counted);
             pool
@@ -55,13 +57,19 @@ impl Room {
 
     /// Unset `until` asks for nothing, and is always covered.
     pub fn allowance(&self, now: Timestamp, until: Option<Timestamp>) -> Allowance<'_> {
-        let cells = self.pools.iter().map(|pool| until.map_or(i64::MAX, |until| pool.least(now, until).max(0))).collect();
+        let cells =
+            self.pools.iter().map(|pool| until.map_or(i64::MAX, |until| pool.least(now, until).max(0))).collect();
         Allowance { room: self, until: until.unwrap_or(now), cells }
     }
 
     /// The first moment from `from` on at which `blocks` can be protected for `span`: `NEVER` if that waits for a job
     /// with no known end, and `None` if the services leave too little even of an empty cluster.
-    pub fn earliest(&self, blocks: impl Iterator<Item = (usize, GpuSet)> + Clone, from: Timestamp, span: Span) -> Option<Timestamp> {
+    pub fn earliest(
+        &self,
+        blocks: impl Iterator<Item = (usize, GpuSet)> + Clone,
+        from: Timestamp,
+        span: Span,
+    ) -> Option<Timestamp> {
         let mut start = from;
         loop {
             let later = self.pools.iter().map(|pool| pool.earliest(pool.touched(blocks.clone()), start, span)).max();
@@ -88,7 +96,8 @@ impl Allowance<'_> {
     pub fn covers(&self, draft: &Draft, blocks: impl Iterator<Item = (usize, GpuSet)> + Clone) -> bool {
         self.room.pools.iter().zip(&self.cells).all(|(pool, &allowed)| {
             let newly_spoiled = |(index, gpus): (usize, GpuSet)| {
-                let spoiled = draft.sites[index].gpus_of(|tenant| tenant.replica.is_none() && tenant.lendable_at() >= self.until);
+                let spoiled =
+                    draft.sites[index].gpus_of(|tenant| tenant.replica.is_none() && tenant.lendable_at() >= self.until);
                 pool.cells(gpus).filter(|cell| !cell.overlaps(spoiled)).count() as i64
             };
             pool.touched(blocks.clone()) <= allowed
@@ -98,7 +107,9 @@ impl Allowance<'_> {
 
     /// A quick test that may say yes where [`Self::covers`] will say no.
     pub fn might_cover(&self, gpus: u32) -> bool {
-        let refuses = |(pool, &allowed): (&Pool, &i64)| pool.cell_gpus == 1 && allowed < gpus.into() && !pool.has_site.contains(&false);
+        let refuses = |(pool, &allowed): (&Pool, &i64)| {
+            pool.cell_gpus == 1 && allowed < gpus.into() && !pool.has_site.contains(&false)
+        };
         !self.room.pools.iter().zip(&self.cells).any(refuses)
     }
 }

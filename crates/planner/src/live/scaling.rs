@@ -48,7 +48,8 @@ struct Member {
 /// Scales the cluster's services, the one that loses most from a shortfall first.
 pub fn scale(draft: &mut Draft) -> Vec<Need> {
     let scene = draft.scene;
-    let mut services: Vec<_> = scene.state.services().values().enumerate().filter(|(_, service)| service.cluster == *scene.cluster).collect();
+    let mut services: Vec<_> =
+        scene.state.services().values().enumerate().filter(|(_, service)| service.cluster == *scene.cluster).collect();
     let stake = |service: &Service| f64::from(service.spec.priority.get()) * service.spec.shortfall_penalty;
     services.sort_by(|(_, a), (_, b)| stake(b).total_cmp(&stake(a)));
     services.into_iter().map(|(index, service)| Scaler { draft, index, service, spec: &service.spec }.run()).collect()
@@ -119,14 +120,20 @@ impl Scaler<'_, '_> {
 
     fn ceiling(&self, target: &Target) -> Vec<(Timestamp, u32)> {
         let (scene, spec) = (self.draft.scene, self.spec);
-        let demand = scene.outlook.demand.get(&spec.name).filter(|demand| demand.latest.is_some() && demand.forecast.knowledge.may_lend());
-        let Some(forecast) = demand.map(|demand| &demand.forecast).filter(|_| scene.strategy == Strategy::Horizon) else {
+        let demand = scene
+            .outlook
+            .demand
+            .get(&spec.name)
+            .filter(|demand| demand.latest.is_some() && demand.forecast.knowledge.may_lend());
+        let Some(forecast) = demand.map(|demand| &demand.forecast).filter(|_| scene.strategy == Strategy::Horizon)
+        else {
             return vec![(scene.now, spec.max_replicas)];
         };
         let bounds = forecast.bands.iter().map(|band| band.p95).chain([forecast.weekly_peak]);
         let (mut ceiling, mut before) = (vec![(scene.now, target.at_least)], 0);
         for (step, bound) in (0..).zip(bounds) {
-            let (at, replicas) = (forecast.start + Span::from_millis(step * forecast.step.as_millis()), self.replicas_for(bound));
+            let (at, replicas) =
+                (forecast.start + Span::from_millis(step * forecast.step.as_millis()), self.replicas_for(bound));
             let from = if replicas > before { at - spec.warmup } else { at };
             let last = ceiling.last_mut().expect("it starts with one");
             if from > last.0 {
@@ -144,8 +151,16 @@ impl Scaler<'_, '_> {
         for (index, site) in self.draft.sites.iter().enumerate() {
             let is_heard = site.node.presence == Presence::Up;
             for tenant in site.staying().map(|seat| &seat.tenant) {
-                if let Some(Replica { ready, due_for_replacement: is_old, .. }) = tenant.replica.filter(|replica| replica.service == self.index) {
-                    members.push(Member { site: index, attempt: tenant.attempt, is_old, is_heard, is_serving: ready && is_heard });
+                if let Some(Replica { ready, due_for_replacement: is_old, .. }) =
+                    tenant.replica.filter(|replica| replica.service == self.index)
+                {
+                    members.push(Member {
+                        site: index,
+                        attempt: tenant.attempt,
+                        is_old,
+                        is_heard,
+                        is_serving: ready && is_heard,
+                    });
                 }
             }
         }
@@ -162,8 +177,10 @@ impl Scaler<'_, '_> {
             return;
         }
         // The state counts the replicas that are leaving against the maximum, too.
-        let counted = scene.state.replicas_of(self.service).filter(|job| !scene.state.is_due_for_replacement(job)).count() as u32;
-        let allowed = (scene.state.gains_left(self.service, scene.now) / spec.gpus_per_replica).min(spec.max_replicas.saturating_sub(counted));
+        let counted =
+            scene.state.replicas_of(self.service).filter(|job| !scene.state.is_due_for_replacement(job)).count() as u32;
+        let allowed = (scene.state.gains_left(self.service, scene.now) / spec.gpus_per_replica)
+            .min(spec.max_replicas.saturating_sub(counted));
         if allowed < wanted {
             self.wake_when_window_slides(&self.service.gains);
         }
@@ -191,7 +208,11 @@ impl Scaler<'_, '_> {
                 return self.draft.wake(next.unwrap_or(Timestamp::NEVER));
             };
             let (mut blocks, evict) = self.draft.occupy(&fit, &shape, tenant);
-            self.draft.decisions.push(Decision::AddReplica { service: spec.name.clone(), block: blocks.remove(0), evict });
+            self.draft.decisions.push(Decision::AddReplica {
+                service: spec.name.clone(),
+                block: blocks.remove(0),
+                evict,
+            });
         }
     }
 
@@ -224,9 +245,22 @@ impl Scaler<'_, '_> {
             let site = &self.draft.sites[member.site];
             let replicas = site.gpus_of(|tenant| tenant.replica.is_some());
             let jobs = site.gpus_of(|tenant| tenant.replica.is_none()).len();
-            (member.is_serving, Reverse(member.is_old), replicas == site.usable.gpus, jobs, replicas.len(), member.site, Reverse(member.attempt))
+            (
+                member.is_serving,
+                Reverse(member.is_old),
+                replicas == site.usable.gpus,
+                jobs,
+                replicas.len(),
+                member.site,
+                Reverse(member.attempt),
+            )
         };
-        members.iter().enumerate().filter(|(_, member)| may_go(member)).min_by_key(|(_, member)| preference(member)).map(|(index, _)| index)
+        members
+            .iter()
+            .enumerate()
+            .filter(|(_, member)| may_go(member))
+            .min_by_key(|(_, member)| preference(member))
+            .map(|(index, _)| index)
     }
 
     fn wake_when_window_slides(&mut self, swaps: &imbl::Vector<(Timestamp, u32)>) {

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use slotwise_model::{AttemptId, GpuSet, JobId, Priority, Resources, Shape, Span, Timestamp};
 use slotwise_state::{Job, Node, Standings};
 
-use super::{Scene, line::{Ask, Terms}};
+use super::{
+    Scene,
+    line::{Ask, Terms},
+};
 
 #[derive(Debug, Clone)]
 pub struct Site {
@@ -33,7 +36,9 @@ pub enum Phase {
     /// It starts when what is in its way has left.
     Claimed,
     Running,
-    Leaving { by: Timestamp },
+    Leaving {
+        by: Timestamp,
+    },
 }
 
 /// What the policy needs to know of an attempt.
@@ -72,8 +77,7 @@ impl Site {
         });
         let claims = node.claims.iter().map(|(id, &resources)| {
             let job = &state.jobs()[id];
-            let next = AttemptId { job: *id, number: job.attempts.len() as u32 + 1 };
-            let tenant = Tenant::of(job, next, state.claims()[id].expected_at, false, scene, standings);
+            let tenant = Tenant::of(job, next_attempt(job), state.claims()[id].expected_at, false, scene, standings);
             Seat { resources, tenant, phase: Phase::Claimed }
         });
         let faulty = Resources { gpus: node.unusable, ..Resources::default() };
@@ -112,10 +116,16 @@ impl Site {
 
 impl Tenant {
     /// A job that starts in this pass.
-    pub fn starting(ask: &Ask, job: JobId, now: Timestamp) -> Self {
-        // Nothing refers to an attempt before it has begun, so its number does not matter.
-        let attempt = AttemptId { job, number: 0 };
-        Self { attempt, terms: ask.terms, nodes: ask.shape.nodes, gpus: ask.shape.total_gpus(), since: now, replica: None }
+    pub fn starting(ask: &Ask, job: &Job, now: Timestamp) -> Self {
+        let attempt = next_attempt(job);
+        Self {
+            attempt,
+            terms: ask.terms,
+            nodes: ask.shape.nodes,
+            gpus: ask.shape.total_gpus(),
+            since: now,
+            replica: None,
+        }
     }
 
     fn of(job: &Job, attempt: AttemptId, since: Timestamp, ready: bool, scene: Scene, standings: &Standings) -> Self {
@@ -151,4 +161,8 @@ impl Tenant {
     pub fn lendable_at(&self) -> Timestamp {
         self.since + self.terms.firm() + self.terms.grace
     }
+}
+
+pub fn next_attempt(job: &Job) -> AttemptId {
+    AttemptId { job: job.id, number: job.attempts.len() as u32 + 1 }
 }

@@ -36,14 +36,28 @@ pub struct Waiting {
 pub enum Obstacle {
     /// It has its GPUs, and starts when whatever was on them has gone.
     Starting,
-    UserCap { budget: BudgetPath },
+    UserCap {
+        budget: BudgetPath,
+    },
     /// Too few of the nodes that suit it are in service.
-    NodesUnavailable { nodes_needed: u32, nodes_available: u32 },
-    Busy { gpus_needed: u32, gpus_free: u32 },
-    Fragmented { gpus_needed: u32, gpus_free: u32, largest_free_block: u32 },
+    NodesUnavailable {
+        nodes_needed: u32,
+        nodes_available: u32,
+    },
+    Busy {
+        gpus_needed: u32,
+        gpus_free: u32,
+    },
+    Fragmented {
+        gpus_needed: u32,
+        gpus_free: u32,
+        largest_free_block: u32,
+    },
     CpusOrMemory,
     /// There is room, but a reservation needs it before this job would be out of the way.
-    HeldForJob { job: JobId },
+    HeldForJob {
+        job: JobId,
+    },
     /// There is room, but a service may need it before this job's protection would end.
     HeldForServices,
     /// There is room, which goes to other work first.
@@ -82,7 +96,8 @@ impl Moment {
     fn explain(&self) -> BTreeMap<JobId, Waiting> {
         let Self { state, cluster, outlook, .. } = self;
         let scene = Scene { state, cluster, outlook, strategy: self.strategy, now: self.now };
-        let (standings, mut survey, mut turns) = (state.standings(cluster, self.now), Survey::default(), self.turns.clone());
+        let (standings, mut survey, mut turns) =
+            (state.standings(cluster, self.now), Survey::default(), self.turns.clone());
         survey.update(scene, &standings);
         let mut pass = Pass::new(scene, standings, &survey, &mut turns);
         pass.run(&mut LastLayout::default());
@@ -101,19 +116,27 @@ impl Moment {
         }
         // The head of the line needs no guess, whether or not it needed a reservation.
         if let Some((ask, ticket)) = pass.head.and_then(|job| survey.line.place(job))
-            && let Some(fit) = pass.request(ask, ticket).best(&pass.draft).filter(|fit| (self.now..Timestamp::NEVER).contains(&fit.clear_at()))
-            && let Some(waiting) = found.get_mut(&ticket.job).filter(|waiting| waiting.obstacle != Obstacle::HeldForServices)
+            && let Some(fit) = pass
+                .request(ask, ticket)
+                .best(&pass.draft)
+                .filter(|fit| (self.now..Timestamp::NEVER).contains(&fit.clear_at()))
+            && let Some(waiting) =
+                found.get_mut(&ticket.job).filter(|waiting| waiting.obstacle != Obstacle::HeldForServices)
         {
-            waiting.expected_start = Some(waiting.expected_start.map_or(fit.clear_at(), |start| start.min(fit.clear_at())));
+            waiting.expected_start =
+                Some(waiting.expected_start.map_or(fit.clear_at(), |start| start.min(fit.clear_at())));
         }
         for promise in &pass.draft.promises {
             let waiting = found.get_mut(&promise.job).expect("a job that starts gives up its promise");
-            waiting.reserved = promise.blocks.iter().map(|&(site, _)| pass.draft.sites[site].node.name.clone()).collect();
+            waiting.reserved =
+                promise.blocks.iter().map(|&(site, _)| pass.draft.sites[site].node.name.clone()).collect();
             waiting.expected_start = Some(promise.at).filter(|&at| at < Timestamp::NEVER).or(waiting.expected_start);
         }
         let claimed = state.claims().iter().map(|(&job, claim)| (job, Some(claim.expected_at)));
         let starting = claimed.chain(pass.started.iter().map(|&job| (job, None)));
-        found.extend(starting.map(|(job, expected_start)| (job, Waiting { expected_start, ..unplanned(Obstacle::Starting) })));
+        found.extend(
+            starting.map(|(job, expected_start)| (job, Waiting { expected_start, ..unplanned(Obstacle::Starting) })),
+        );
         found
     }
 }
@@ -133,7 +156,9 @@ impl Pass<'_> {
             });
             return match in_the_way {
                 Some(promise) if request.best(draft).is_none() => Obstacle::HeldForJob { job: promise.job },
-                _ if (Request { now_within: Some(&lendable), ..request }).best(draft).is_none() => Obstacle::HeldForServices,
+                _ if (Request { now_within: Some(&lendable), ..request }).best(draft).is_none() => {
+                    Obstacle::HeldForServices
+                }
                 _ => Obstacle::Outranked,
             };
         }
@@ -178,18 +203,23 @@ impl fmt::Display for Obstacle {
                 f,
                 "nodes in service that suit it: {nodes_available} of the {nodes_needed} needed; the rest are draining, silent or faulty"
             ),
-            Self::Busy { gpus_needed, gpus_free } => write!(f, "GPUs are busy: it needs {gpus_needed}, with {gpus_free} free"),
+            Self::Busy { gpus_needed, gpus_free } => {
+                write!(f, "GPUs are busy: it needs {gpus_needed}, with {gpus_free} free")
+            }
             Self::Fragmented { gpus_needed, gpus_free, largest_free_block } => write!(
                 f,
                 "fragmentation: it needs {gpus_needed} GPUs and {gpus_free} are free, in blocks of at most {largest_free_block}"
             ),
             Self::CpusOrMemory => f.write_str("the nodes that have its GPUs free are short of CPUs or memory"),
             Self::HeldForJob { job } => {
-                write!(f, "the free GPUs are reserved for job {job}; a shorter --time-limit or --min-runtime may fit before it")
+                write!(
+                    f,
+                    "the free GPUs are reserved for job {job}; a shorter --time-limit or --min-runtime may fit before it"
+                )
             }
-            Self::HeldForServices => {
-                f.write_str("a service may need the free GPUs; a shorter --time-limit or --min-runtime may fit before it does")
-            }
+            Self::HeldForServices => f.write_str(
+                "a service may need the free GPUs; a shorter --time-limit or --min-runtime may fit before it does",
+            ),
             Self::Outranked => f.write_str("the free GPUs go to other work first"),
         }
     }

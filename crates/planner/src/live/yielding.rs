@@ -59,7 +59,9 @@ impl Right<'_> {
             Self::Job { ask, .. } if ask.terms.is_free() => Timestamp::NEVER,
             Self::Job { .. } if held.is_free() => Timestamp::EPOCH,
             Self::Job { ask, skips: true, .. }
-                if tenant.nodes == 1 && held.resumable && ask.terms.firm().as_millis() <= held.protection.as_millis() / DEBUG_ADVANTAGE =>
+                if tenant.nodes == 1
+                    && held.resumable
+                    && ask.terms.firm().as_millis() <= held.protection.as_millis() / DEBUG_ADVANTAGE =>
             {
                 Timestamp::EPOCH
             }

@@ -1,0 +1,8 @@
+//! The live planner, driving the real state machine.
+
+mod budgets;
+mod cluster;
+mod order;
+mod placement;
+mod preemption;
+mod reservations;
