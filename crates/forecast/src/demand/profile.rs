@@ -8,7 +8,7 @@ use crate::statistics::{mean, quantile};
 /// How far back residuals are taken: two of each weekday.
 const DAYS_SCORED: usize = 14;
 /// The weight of the weekly pattern before there is evidence, which counts for as much as a day of it.
-const WEEKLY_WEIGHT_PRIOR: f64 = 0.4;
+const WEEKLY_WEIGHT_PRIOR: f64 = 0.25;
 /// Neighbours within this part of a day (20 minutes) are averaged.
 const SMOOTHING_PER_DAY: usize = 72;
 
@@ -26,39 +26,40 @@ pub(super) fn fit(levels: &[Option<f64>], day: usize) -> Profile {
         (1..=step / period).map(move |periods| levels.get(step - periods * period).copied().flatten())
     };
     let radius = day / SMOOTHING_PER_DAY;
+    let scored = &levels[first..];
 
     // A median, so that one day's burst does not come back as tomorrow's forecast.
     let mut week = Vec::with_capacity(7);
-    let daily = steps().map(|step| {
+    let medians = steps().map(|step| {
         week.clear();
         week.extend(earlier(step, day).take(7).flatten());
         quantile(&mut week, 0.5)
     });
-    let daily = smooth(&daily.collect::<Vec<_>>(), radius);
+    let medians: Vec<_> = medians.collect();
+    let weekdays: Vec<_> = steps().map(|step| mean(earlier(step, 7 * day).flatten())).collect();
 
-    // How this weekday differs, trusted more with each week that shows it.
-    let weekly = steps().zip(&daily).map(|(step, &daily)| {
-        let weeks = earlier(step, 7 * day).flatten().count() as f64;
-        Some((mean(earlier(step, 7 * day).flatten())? - daily?) * weeks / (weeks + 1.0))
-    });
-    let weekly: Vec<f64> =
-        smooth(&weekly.collect::<Vec<_>>(), radius).into_iter().map(Option::unwrap_or_default).collect();
-
-    let scored = &levels[first..];
-    let weight = weekly_weight(&differences(scored, &daily), &weekly, day);
-    let usual: Vec<Option<f64>> =
-        daily.iter().zip(&weekly).map(|(&daily, weekly)| Some(daily? + weight * weekly)).collect();
+    let mut usual = smooth(&medians, radius);
+    let weekly = smooth(&differences(&weekdays, &usual), radius);
+    refine(&mut usual, &weekly, WEEKLY_WEIGHT_PRIOR, scored, day);
+    // What smoothing took out is noise for most services, but a sharp edge for one that jumps at nine every day.
+    for rough in [medians, weekdays] {
+        refine(&mut usual, &differences(&rough, &smooth(&rough, radius)), 0.0, scored, day);
+    }
     Profile { residuals: differences(scored, &usual), ahead: usual[scored.len() - 1..].to_vec() }
 }
 
-/// How much of what the daily profile missed the weekly one foresaw: a ridge regression towards the prior. A service
+/// Adds as much of `pattern` as has foreseen what `usual` missed: a ridge regression towards `prior`. So a service
 /// whose weekdays are all alike learns to ignore last week's accidents.
-fn weekly_weight(missed: &[Option<f64>], weekly: &[f64], day: usize) -> f64 {
-    let pairs = || missed.iter().zip(weekly).filter_map(|(&missed, &weekly)| Some((missed?, weekly)));
+fn refine(usual: &mut [Option<f64>], pattern: &[Option<f64>], prior: f64, levels: &[Option<f64>], day: usize) {
+    let missed = differences(levels, usual);
+    let pairs = || missed.iter().zip(pattern).filter_map(|(&missed, &pattern)| missed.zip(pattern));
     let ridge = mean(pairs().map(|(missed, _)| missed * missed)).unwrap_or_default() * day as f64 + f64::EPSILON;
-    let foreseen: f64 = pairs().map(|(missed, weekly)| missed * weekly).sum();
-    let claimed: f64 = pairs().map(|(_, weekly)| weekly * weekly).sum();
-    ((foreseen + ridge * WEEKLY_WEIGHT_PRIOR) / (claimed + ridge)).clamp(0.0, 1.25)
+    let foreseen: f64 = pairs().map(|(missed, pattern)| missed * pattern).sum();
+    let claimed: f64 = pairs().map(|(_, pattern)| pattern * pattern).sum();
+    let weight = ((foreseen + ridge * prior) / (claimed + ridge)).clamp(0.0, 1.0);
+    for (usual, pattern) in usual.iter_mut().zip(pattern) {
+        *usual = usual.map(|usual| usual + weight * pattern.unwrap_or_default());
+    }
 }
 
 fn differences(levels: &[Option<f64>], usual: &[Option<f64>]) -> Vec<Option<f64>> {

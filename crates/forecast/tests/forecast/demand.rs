@@ -55,6 +55,14 @@ fn an_unforeseen_doubling_is_followed_at_once() {
 }
 
 #[test]
+fn a_jump_at_the_same_minute_every_day_is_foreseen() {
+    let shift = |step: i64| if (54..108).contains(&(step % DAY)) { 100.0 } else { 5.0 } * (1.0 + noise(step) / 10.0);
+    let nine = 15 * DAY + 54;
+    let forecast = history(nine, shift).forecast(at(nine - 1));
+    assert!(forecast.at(at(nine)).p50 > 90.0, "{:?}", forecast.at(at(nine)));
+}
+
+#[test]
 fn nothing_is_lent_until_a_day_has_been_seen_twice() {
     let knowledge = |steps| history(steps, office).forecast(at(steps - 1)).knowledge;
     assert_eq!([0, 1, DAY + 10].map(knowledge), [Knowledge::Cold; 3]);
