@@ -4,6 +4,7 @@ mod estimate;
 mod forecast;
 mod import;
 mod plan;
+mod simulate;
 
 use clap::Subcommand;
 
@@ -17,6 +18,8 @@ pub enum Command {
     Import(import::Args),
     /// Lay a problem file's jobs and services over its horizon
     Plan(plan::Args),
+    /// Run a workload through the scheduler on a virtual clock
+    Simulate(simulate::Args),
 }
 
 impl Command {
@@ -26,6 +29,7 @@ impl Command {
             Self::Estimate(args) => estimate::run(*args),
             Self::Import(args) => import::run(args),
             Self::Plan(args) => plan::run(args),
+            Self::Simulate(args) => simulate::run(args),
         }
     }
 }

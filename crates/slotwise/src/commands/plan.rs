@@ -39,7 +39,7 @@ pub struct Args {
 
 #[derive(Clone, Copy, clap::ValueEnum, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Policy {
+pub(super) enum Policy {
     /// Search for the best plan, lending jobs whatever the services do not need
     Horizon,
     /// Priority order with reservations and backfill; each service keeps its peak

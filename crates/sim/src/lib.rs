@@ -1,0 +1,19 @@
+//! Runs a workload through the real state machine, planner and forecasters on a virtual clock.
+//! Internal to Slotwise: no interface here is stable.
+
+mod bins;
+mod delivery;
+mod engine;
+mod figures;
+pub mod report;
+mod schedule;
+mod signal;
+mod workload;
+mod workload_file;
+
+pub use delivery::{BudgetDelivery, ServiceDelivery};
+pub use engine::{Outcome, Refused, simulate};
+pub use figures::Figures;
+pub use schedule::{Ending, Run, Schedule};
+pub use slotwise_planner::live::Strategy;
+pub use workload::{Job, Workload, simulated_node};

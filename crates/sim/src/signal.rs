@@ -1,0 +1,52 @@
+//! A service's demand as its forecaster comes to know it: one sample at a time, and never ahead of the clock.
+
+use std::sync::Arc;
+
+use slotwise_forecast::demand::{Forecast, History};
+use slotwise_model::{ServiceSpec, Span, Timestamp};
+use slotwise_planner::live::Demand;
+
+/// More than a forecaster remembers.
+const HISTORY_DAYS: i64 = 42;
+
+pub struct Signal<'a> {
+    /// The rows that are still to come.
+    rows: &'a [(Timestamp, f64)],
+    latest: Option<f64>,
+    history: History,
+    /// Demand holds from one row to the next, and is sampled at every step in between.
+    next_step: Timestamp,
+    forecast: Option<Arc<Forecast>>,
+}
+
+impl<'a> Signal<'a> {
+    pub fn new(spec: &ServiceSpec, rows: &'a [(Timestamp, f64)]) -> Self {
+        let step = spec.history_step();
+        let steps_kept = HISTORY_DAYS * spec.day.as_millis() / step.as_millis();
+        let next_step = Timestamp::EPOCH - Span::from_millis(steps_kept * step.as_millis());
+        Self { rows, latest: None, history: History::new(step, spec.day), next_step, forecast: None }
+    }
+
+    pub fn next_sample(&self) -> Timestamp {
+        self.rows.first().map_or(self.next_step, |&(at, _)| at.min(self.next_step))
+    }
+
+    /// Takes the samples up to `now`, and forecasts again if a step has begun.
+    pub fn advance(&mut self, now: Timestamp) -> Demand {
+        while let at = self.next_sample()
+            && at <= now
+        {
+            if let Some((&(_, gpus), rest)) = self.rows.split_first().filter(|((row_at, _), _)| *row_at == at) {
+                (self.latest, self.rows) = (Some(gpus), rest);
+            }
+            if at == self.next_step {
+                (self.next_step, self.forecast) = (at + self.history.step(), None);
+            }
+            if let Some(gpus) = self.latest {
+                self.history.record(at, gpus);
+            }
+        }
+        let forecast = self.forecast.get_or_insert_with(|| Arc::new(self.history.forecast(now)));
+        Demand { forecast: Arc::clone(forecast), latest: self.latest }
+    }
+}
