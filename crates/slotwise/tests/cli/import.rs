@@ -39,3 +39,25 @@ fn a_cluster_that_does_not_track_gpus_is_told_the_cure() {
     folder.assert_refuses("import sacct.txt", "--assume-gpus");
     assert_eq!(folder.json("import sacct.txt --assume-gpus 8")["jobs"], 4);
 }
+
+#[test]
+fn what_is_imported_can_be_simulated() {
+    let folder = Folder::with(&[("sacct.txt", EXPORT)]);
+    for choices in ["", " --budgets", " --budgets --min-runtime 30m"] {
+        folder.run(&format!("import sacct.txt --force{choices}"));
+        folder.run("simulate workload.toml --schedule schedule.csv");
+        assert!(
+            folder.read("schedule.csv").contains("\n1,1,0,0 1 2 3,0,3600,finished\n"),
+            "{}",
+            folder.read("schedule.csv")
+        );
+    }
+}
+
+#[test]
+fn so_can_an_export_of_a_few_seconds() {
+    let export = "JobID|Submit|Start|Elapsed|AllocTRES\n1.0|2026-03-01T00:00:00|2026-03-01T00:00:00|00:48|gres/gpu=1\n";
+    let folder = Folder::with(&[("sacct.txt", export)]);
+    folder.run("import sacct.txt");
+    assert!(folder.run("simulate workload.toml --compare").0.contains("100"));
+}

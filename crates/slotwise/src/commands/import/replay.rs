@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use anyhow::ensure;
 use serde::Serialize;
 use slotwise_files::{sacct::SlurmJob, trace::TraceJob};
-use slotwise_model::{Span, Timestamp};
+use slotwise_model::{Contract, Span, Timestamp};
 
 /// The most GPUs in a node that the planner takes.
 const GPUS_PER_NODE_MAX: i64 = 64;
@@ -148,6 +148,8 @@ impl Replay {
     /// The workload file, written by hand so that it can explain itself. Names need no escaping after [`as_name`].
     pub fn workload(&self, trace_file: &str, choices: &Choices) -> String {
         let Summary { period_s, nodes, gpus_per_node, .. } = self.summary;
+        // The simulator takes no pause that is longer than the whole replay.
+        let pause_s = Contract::GRACE_DEFAULT.as_secs_f64().min(period_s);
         let preemption = choices.min_runtime.is_some();
         let mut text = format!(
             "# Imported from Slurm's accounting. Times count from the first job's arrival.\n\
@@ -157,8 +159,8 @@ impl Replay {
              # Raise this to leave out the time in which the cluster fills.\n\
              measure_from = \"0s\"\n\
              # What a preemption costs: the time to stop, and to resume.\n\
-             grace = \"2m\"\n\
-             restart_cost = \"2m\"\n\n\
+             grace = \"{pause_s:.0}s\"\n\
+             restart_cost = \"{pause_s:.0}s\"\n\n\
              [policy]\n\
              preemption = {preemption}\n\n\
              [[nodes]]\n\
