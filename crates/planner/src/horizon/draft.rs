@@ -1,7 +1,7 @@
 //! A plan in the making: a schedule, the GPUs of its tasks, and where that leaves the services. It keeps the rules
 //! whenever no task sits on a service's GPU.
 
-use std::{ops::Range, rc::Rc};
+use std::{collections::BTreeMap, ops::Range, rc::Rc};
 
 use super::{
     Job, Placement, Plan,
@@ -67,32 +67,56 @@ impl<'a> Draft<'a> {
     /// Gives each task, from the heaviest down, the earliest vacant seat, unless it has one as early.
     pub fn fill(&mut self) {
         let instance = self.schedule.tally.instance;
+        // On a fragmented cluster a long queue would search the same full steps over and over. So this keeps, for each
+        // shape and start, the shortest stay that found no GPUs. A gap that opens behind a task that moves up may be missed.
+        let mut in_vain = BTreeMap::new();
         for &index in &instance.by_weight {
-            let old = self.unseat(index);
-            let before = old.as_ref().map_or(instance.steps, |seat| seat.start);
-            if let Some(seat) = self.find(index, 0..before, Bias::default(), Claim::Vacant).or(old) {
+            let (task, old) = (&instance.tasks[index], self.unseat(index));
+            let in_vain = in_vain.entry((task.shape, task.pool)).or_insert_with(|| vec![usize::MAX; instance.steps]);
+            let own_start = old.as_ref().map_or(instance.steps, |seat| seat.start);
+            let seat = self.first_seat(task, 0..own_start, Overdraft::Never, |draft, stay| {
+                if stay.len() >= in_vain[stay.start] && (old.is_none() || stay.end <= own_start) {
+                    return None;
+                }
+                let gpus = draft.gpus_for(task, stay.clone(), Bias::default(), Claim::Vacant);
+                if gpus.is_none() {
+                    in_vain[stay.start] = stay.len().min(in_vain[stay.start]);
+                }
+                gpus
+            });
+            if let Some(seat) = seat.or(old) {
                 self.seat(index, seat);
             }
         }
     }
 
     /// The best seat for a task with a start in the range.
-    pub fn find(&mut self, index: usize, mut starts: Range<usize>, bias: Bias, claim: Claim) -> Option<Seat> {
-        let instance = self.schedule.tally.instance;
-        let task = &instance.tasks[index];
+    pub fn find(&mut self, index: usize, starts: Range<usize>, bias: Bias, claim: Claim) -> Option<Seat> {
+        let task = &self.schedule.tally.instance.tasks[index];
         let overdraft = if let Claim::Displacing(overdraft) = claim { overdraft } else { Overdraft::Never };
+        self.first_seat(task, starts, overdraft, |draft, stay| draft.gpus_for(task, stay, bias, claim))
+    }
+
+    /// Looks for GPUs only at the starts that the counts allow.
+    fn first_seat(
+        &mut self,
+        task: &Task,
+        mut starts: Range<usize>,
+        overdraft: Overdraft,
+        mut look: impl FnMut(&mut Self, Range<usize>) -> Option<Pieces>,
+    ) -> Option<Seat> {
         loop {
             let start =
                 self.schedule.tally.opening(task, starts.start, overdraft).filter(|&start| start < starts.end)?;
-            self.looks += 1;
-            match self.gpus_for(task, instance.stay(task, start), bias, claim) {
+            match look(self, self.schedule.tally.instance.stay(task, start)) {
                 Some(gpus) => return Some(Seat { start, gpus }),
                 None => starts.start = start + 1,
             }
         }
     }
 
-    fn gpus_for(&self, task: &Task, stay: Range<usize>, bias: Bias, claim: Claim) -> Option<Pieces> {
+    fn gpus_for(&mut self, task: &Task, stay: Range<usize>, bias: Bias, claim: Claim) -> Option<Pieces> {
+        self.looks += 1;
         let instance = self.schedule.tally.instance;
         let pool = instance.pool(task.pool);
         let open = |word: usize| self.busy.never(word, stay.clone(), pool[word]);

@@ -12,6 +12,8 @@ use super::{
 pub struct Task {
     pub job: usize,
     pub weight: f64,
+    /// What it earns if it starts at its release.
+    pub stake: f64,
     pub shape: Shape,
     pub gpus: usize,
     /// Whether it leaves nothing of the nodes that it runs on.
@@ -61,24 +63,26 @@ impl<'a> Instance<'a> {
         }
         pools.push(layout.words.iter().map(|word| word.gpus).collect());
 
+        let mut worth_before = vec![0.0];
+        for (step, discount) in problem.discounts().enumerate() {
+            worth_before.push(worth_before[step] + discount);
+        }
+
         let mut tasks = Vec::new();
         for (index, job) in problem.jobs.iter().enumerate().filter(|(_, job)| !job.is_running() && job.release < steps)
         {
             let (weight, shape, release, pool) = (job.weight, job.shape, job.release, job.pool);
             let words = &pools[pool.unwrap_or(problem.pools.len())];
             if shape.gpus() <= gpus && fit(&layout, shape, Bias::default(), |word| words[word]).is_some() {
-                let (steps, wide) = (job.steps.min(steps), shape.gpus_per_block() >= layout.largest_node);
-                tasks.push(Task { job: index, weight, shape, gpus: shape.gpus(), wide, steps, release, pool });
+                let (steps, wide) = (job.steps.min(steps - release), shape.gpus_per_block() >= layout.largest_node);
+                let stake = weight * shape.gpus() as f64 * (worth_before[release + steps] - worth_before[release]);
+                tasks.push(Task { job: index, weight, stake, shape, gpus: shape.gpus(), wide, steps, release, pool });
             }
         }
         let mut by_weight: Vec<usize> = (0..tasks.len()).collect();
         by_weight.sort_by(|&a, &b| tasks[b].weight.total_cmp(&tasks[a].weight));
         let capacity = (0..steps).map(|step| gpus - fixed.count_at(step)).collect();
 
-        let mut worth_before = vec![0.0];
-        for (step, discount) in problem.discounts().enumerate() {
-            worth_before.push(worth_before[step] + discount);
-        }
         Self { problem, steps, gpus, layout, tasks, by_weight, unavailable, fixed, capacity, worth_before, pools }
     }
 

@@ -11,6 +11,7 @@ use super::schedule::{Overdraft, Schedule, Tally};
 
 /// How many tasks a move looks at, at most, which keeps its cost apart from the length of the queue.
 const DRAWS_MAX: usize = 300;
+const ANCHOR_CANDIDATES: usize = 5;
 const NEIGHBOURS_MAX: usize = 10;
 /// Waiting tasks that get a chance at the room.
 const GUESTS_MAX: usize = 4;
@@ -24,6 +25,8 @@ const PUSHED_PERCENT: u32 = 62;
 const PATIENT_PERCENT: u32 = 15;
 /// How often the first task booked may cut into demand.
 const OVERDRAFT_PERCENT: u32 = 25;
+/// How often width counts towards the order of booking, besides weight: wide tasks are the hardest to fit in late.
+const WIDE_FIRST_PERCENT: u32 = 40;
 /// The most that a task's weight is understated by, when the order of booking is drawn.
 const NOISE_MAX: f32 = 0.9;
 
@@ -71,16 +74,18 @@ impl<'a> Move<'a> {
         self.tally.reset_to(&schedule.tally);
 
         // A move is about one task, the anchor, and a start that it might have.
-        let anchor = self.deal(0, rng);
+        let anchor = self.deal_anchor(rng);
         let task = &instance.tasks[anchor];
         let latest = schedule.start(anchor).filter(|_| chance(rng, EARLIER_PERCENT)).unwrap_or(instance.steps - 1);
         let target = instance.stay(task, among(rng, task.release..latest + 1));
         let pushed = chance(rng, PUSHED_PERCENT);
         let drawn = self.ruin(schedule, anchor, target.clone(), pushed, rng);
 
-        let noise = NOISE_MAX * rng.f32();
+        let (noise, wide_first) = (NOISE_MAX * rng.f32(), chance(rng, WIDE_FIRST_PERCENT));
         for change in &mut self.changes {
-            change.rank = instance.tasks[change.task].weight as f32 * (1.0 - noise * rng.f32());
+            let task = &instance.tasks[change.task];
+            let width = if wide_first { (task.gpus as f32).sqrt() } else { 1.0 };
+            change.rank = task.weight as f32 * width * (1.0 - noise * rng.f32());
         }
         self.changes[usize::from(pushed)..].sort_by(|a, b| b.rank.total_cmp(&a.rank));
         // Tasks that cut into demand together can only come back if all of them may.
@@ -127,6 +132,15 @@ impl<'a> Move<'a> {
             }
         }
         drawn
+    }
+
+    /// The most valuable of a few tasks: the small ones fall into place around those.
+    fn deal_anchor(&mut self, rng: &mut Rng) -> usize {
+        let stake = |at: usize| self.tally.instance.tasks[self.deck[at]].stake;
+        let picks = (0..ANCHOR_CANDIDATES).map(|_| among(rng, 0..self.deck.len()));
+        let pick = picks.max_by(|&a, &b| stake(a).total_cmp(&stake(b))).unwrap_or(0);
+        self.deck.swap(0, pick);
+        self.deck[0]
     }
 
     /// A task at random from those that are not among the first `dealt`.

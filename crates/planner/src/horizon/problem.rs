@@ -104,7 +104,7 @@ impl Job {
 }
 
 /// The GPUs that a job needs, at least one. A block is consecutive GPUs of one node.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Shape {
     /// A block of `gpus` on each of `nodes` nodes.
     Blocks { nodes: usize, gpus: usize },

@@ -33,10 +33,10 @@ impl Effort {
     /// The greedy plan alone.
     pub const NONE: Self = Self(0);
 
-    /// About 1.5 ms up to 16 GPUs, 10 ms at 64 and 120 ms at 1,024, and never more than half a second.
+    /// Grows with the cluster, and levels off at about half a second.
     pub fn default_for(problem: &Problem) -> Self {
         match problem.gpus() as u64 {
-            ..=16 => Self(110_000),
+            ..=16 => Self(100_000),
             gpus => Self((gpus * 11_000).min(6_000_000 + gpus * 2_000).min(30_000_000)),
         }
     }
@@ -60,19 +60,20 @@ pub fn search(problem: &Problem, effort: Effort) -> Plan {
     let mut draft = empty.clone();
     resume(&mut draft);
     draft.fill();
-    let mut annealer = Annealer::new(router);
+    calm(&mut draft, &mut router);
     if effort > Effort::NONE && !instance.tasks.is_empty() {
+        let mut annealer = Annealer::new(router);
         draft = improve(draft, &empty, &mut annealer, effort.0);
         draft.fill();
+        calm(&mut draft, &mut annealer.router);
     }
-    calm(&mut draft, &mut annealer.router);
     draft.into_plan()
 }
 
 fn improve<'a>(mut best: Draft<'a>, empty: &Draft<'a>, annealer: &mut Annealer<'a>, effort: u64) -> Draft<'a> {
     let instance = empty.schedule.tally.instance;
-    let mut values: Vec<f64> = instance.tasks.iter().map(|task| instance.value(task, task.release)).collect();
-    let typical = *values.select_nth_unstable_by(instance.tasks.len() / 2, f64::total_cmp).1;
+    let mut stakes: Vec<f64> = instance.tasks.iter().map(|task| task.stake).collect();
+    let typical = *stakes.select_nth_unstable_by(instance.tasks.len() / 2, f64::total_cmp).1;
 
     // Among few tasks one unlucky choice shows, so many short rounds pay. Among many, luck evens out.
     let tasks = instance.tasks.len() as u64;

@@ -96,7 +96,8 @@ impl<'a> Router<'a> {
 
     /// What a [`route`](Self::route) costs, in the units of [`Effort`](super::Effort).
     pub fn work(&self) -> u64 {
-        (self.instance.steps * self.tenants.len() * (3 + 3 * self.free.len())) as u64
+        let (steps, words) = (self.instance.steps, self.instance.words());
+        (steps * self.tenants.len() * (3 + words * (2 + steps / 24))) as u64
     }
 
     pub fn begin(&mut self) {
