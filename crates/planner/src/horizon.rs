@@ -2,6 +2,10 @@
 //!
 //! [`search`] is the planner, and [`fifo`] and [`backfill`] are what it is measured against. [`check`] and
 //! [`Figures`] judge a plan from the public types alone, and share nothing with the code that made it.
+//!
+//! To read the planner, begin with `search` and go down: `anneal` and `moves` improve a `schedule` (starts alone) or a
+//! `draft` (starts and GPUs); `sweep` turns the first into the second; `services` routes the services around the jobs;
+//! `fit` finds blocks in the bits of a `grid`. Inside, a *task* is a job that waits and could start within the horizon.
 
 mod anneal;
 mod baseline;

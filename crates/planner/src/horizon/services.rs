@@ -51,6 +51,7 @@ struct Tenant<'a> {
     targets: Vec<usize>,
     held: Vec<u64>,
     count: usize,
+    /// How many it has yet to gain at this step.
     missing: usize,
     /// For how many steps it would want one more GPU.
     wanted_for: usize,
@@ -100,6 +101,7 @@ impl<'a> Router<'a> {
         (steps * self.tenants.len() * (3 + words * (2 + steps / 24))) as u64
     }
 
+    /// Goes back to before the first step.
     pub fn begin(&mut self) {
         self.expiry.fill(0);
         self.free.fill(0);
@@ -110,9 +112,11 @@ impl<'a> Router<'a> {
         }
     }
 
+    /// Routes the next step. Jobs that start later may be added to `busy` in the meantime.
     pub fn advance(&mut self, busy: &Grid, tally: &Tally, step: usize, moving: Moving) -> Option<()> {
         self.open(busy, step)?;
-        self.resize(step, tally.free(step));
+        self.shrink(step, tally.free(step));
+        self.grow(step);
         self.improve(step, moving);
         for word in 0..self.free.len() {
             self.holdings.all[word][step] = self.free[word] & !self.vacant[word];
@@ -130,6 +134,7 @@ impl<'a> Router<'a> {
         Some(())
     }
 
+    /// The last routing.
     pub fn holdings(&self) -> Holdings {
         self.holdings.clone()
     }
@@ -139,7 +144,8 @@ impl<'a> Router<'a> {
         self.tenants.iter().fold(0, |held, tenant| held | tenant.held[word])
     }
 
-    /// Whether, at the next step, each service could leave `gpus` as well as what is busy, and still reach its target.
+    /// Whether, at the next step, each service could leave `gpus` as well as what is busy, and still come within
+    /// `overdraft` of its target.
     pub fn can_yield(&self, busy: &Grid, step: usize, gpus: &[Piece], overdraft: usize) -> bool {
         self.tenants.iter().all(|tenant| {
             let lost = |piece: Piece| (piece.bits & tenant.held[piece.word]).count_ones() as usize;
@@ -181,8 +187,8 @@ impl<'a> Router<'a> {
         Some(())
     }
 
-    /// Brings each service as near to its target as its swaps, and the dearer services, allow.
-    fn resize(&mut self, step: usize, free: usize) {
+    /// Sizes each service as near to its target as its swaps and the dearer services allow, and frees what is over.
+    fn shrink(&mut self, step: usize, free: usize) {
         let words = self.vacant.len();
         let least = |tenant: &Tenant| tenant.count.saturating_sub(tenant.releases_left);
         let mut spare = free - self.tenants.iter().map(least).sum::<usize>();
@@ -197,7 +203,11 @@ impl<'a> Router<'a> {
                 tenant.release(worst.word, bit, &mut self.vacant);
             }
         }
-        // The longest spell goes to the service that will want it the longest.
+    }
+
+    /// Hands out what is missing: the longest spell to the service that will want it the longest.
+    fn grow(&mut self, step: usize) {
+        let words = self.vacant.len();
         let rivals = self.tenants.iter().filter(|tenant| tenant.missing > 0).count() > 1;
         let wanted_for = |tenant: &Tenant| {
             tenant.targets[step..].iter().take_while(|&&target| rivals && target > tenant.count).count()

@@ -14,6 +14,9 @@ use super::{
     services::{Moving, Router},
 };
 
+/// How often one step's gaps are filled again. Each time costs a pass over the tasks.
+const ATTEMPTS_MAX: usize = 3;
+
 /// Seats the tasks of `schedule` in the empty `draft`, and where one finds no GPUs, closes up the rest around it.
 pub fn sweep<'a>(schedule: Schedule<'a>, draft: Draft<'a>, router: &mut Router<'a>) -> Draft<'a> {
     let instance = schedule.tally.instance;
@@ -37,9 +40,6 @@ pub fn sweep<'a>(schedule: Schedule<'a>, draft: Draft<'a>, router: &mut Router<'
     sweep.draft.services = Rc::new(sweep.router.holdings());
     sweep.draft
 }
-
-/// How often one step's gaps are filled again. Each time costs a pass over the tasks.
-const ATTEMPTS_MAX: usize = 3;
 
 struct Sweep<'a, 'r> {
     instance: &'a Instance<'a>,
