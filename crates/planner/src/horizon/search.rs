@@ -37,7 +37,7 @@ impl Effort {
     pub fn default_for(problem: &Problem) -> Self {
         match problem.gpus() as u64 {
             ..=16 => Self(100_000),
-            gpus => Self((gpus * 11_000).min(6_000_000 + gpus * 2_000).min(30_000_000)),
+            gpus => Self((gpus * 9_000).min(6_000_000 + gpus * 2_000).min(30_000_000)),
         }
     }
 
