@@ -26,7 +26,7 @@ pub use ids::{
 };
 pub use job::{Clusters, Contract, Environment, JobSpec, JobState, Priority, Program, Shape};
 pub use manifest::Manifest;
-pub use node::NodeSpec;
+pub use node::{NodeSpec, host_and_port};
 pub use policy::Policy;
 pub use resources::{Cpus, Memory, Resources};
 pub use service::{Preset, Scrape, ServiceSpec};

@@ -18,6 +18,11 @@ pub struct NodeSpec {
     pub memory: Memory,
 }
 
+/// As a URL has them: an IPv6 address goes in brackets.
+pub fn host_and_port(host: &str, port: u16) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
+
 /// Default requests leave one part in this many of the CPUs and memory, so that jobs with no GPU run on a full node.
 const SPARE_ONE_IN: u64 = 8;
 

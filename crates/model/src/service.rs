@@ -85,6 +85,47 @@ pub enum Preset {
     Triton,
 }
 
+impl Preset {
+    /// The server's gauges of requests running and waiting, and its counter of finished ones.
+    fn metrics(self) -> (Option<&'static str>, &'static str, &'static str) {
+        match self {
+            Self::Vllm => {
+                (Some("vllm:num_requests_running"), "vllm:num_requests_waiting", "vllm:request_success_total")
+            }
+            Self::Sglang => (Some("sglang:num_running_reqs"), "sglang:num_queue_reqs", "sglang:num_requests_total"),
+            Self::Tgi => (Some("tgi_batch_current_size"), "tgi_queue_size", "tgi_request_success"),
+            Self::Triton => (None, "nv_inference_pending_request_count", "nv_inference_request_success"),
+        }
+    }
+}
+
+impl Scrape {
+    pub fn of(preset: Preset, requests_per_replica: f64) -> Self {
+        Self {
+            preset: Some(preset),
+            requests_per_replica,
+            running: None,
+            waiting: None,
+            finished: None,
+            request_time: None,
+            path: default_metrics_path(),
+            port_offset: 0,
+        }
+    }
+
+    pub fn running(&self) -> Option<&str> {
+        self.running.as_deref().or(self.preset.and_then(|preset| preset.metrics().0))
+    }
+
+    pub fn waiting(&self) -> Option<&str> {
+        self.waiting.as_deref().or(self.preset.map(|preset| preset.metrics().1))
+    }
+
+    pub fn finished(&self) -> Option<&str> {
+        self.finished.as_deref().or(self.preset.map(|preset| preset.metrics().2))
+    }
+}
+
 impl ServiceSpec {
     /// A service of 1-GPU replicas with every default.
     pub fn new(name: ServiceName, max_replicas: u32) -> Self {

@@ -252,6 +252,9 @@ fn check_service(spec: &ServiceSpec) -> Result<(), Refusal> {
         |path: &String| path.starts_with('/') && path.len() <= 1024 && path.chars().all(|c| c.is_ascii_graphic());
     require(spec.readiness_path.iter().all(is_path), "readiness_path", "give a URL's path, like /health")?;
     let Some(scrape) = &spec.scrape else { return Ok(()) };
+    let counts_running = scrape.running().is_some() || (scrape.finished().is_some() && scrape.request_time.is_some());
+    let cure = "give a `preset` or a `running` gauge; Triton, or a `finished` counter alone, needs `request_time` too";
+    require(counts_running, "scrape", cure)?;
     require(is_path(&scrape.path), "scrape.path", "give a URL's path, like /metrics")?;
     require(
         scrape.port_offset < PORTS_PER_ATTEMPT,

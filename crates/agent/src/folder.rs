@@ -1,0 +1,239 @@
+//! The agent's folder: all that an agent needs to take over from one that was killed at any moment.
+//!
+//! ```text
+//! registration            who this agent is, and which control plane it serves
+//! attempts/12.1/intent    what to run; written by the agent before it spawns a shim
+//!               orders    a FIFO that the shim holds open, from before it exists until it has gone
+//!               started   written by the shim before it runs the command, which so runs at most once
+//!               ready     there while a service's replica is ready
+//!               ending    written by the shim once every process is gone
+//! output/12.1.out, .err   kept after the attempt is forgotten
+//! ```
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io::{self, Write},
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
+
+use rustix::{
+    fs::{CWD, Mode, OFlags},
+    io::Errno,
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use slotwise_model::{AgentId, AttemptId, ControlPlaneId, Exit, JobId, Launch, NodeName, Span};
+use slotwise_rpc::{Stream, codec};
+use tokio::io::{Interest, unix::AsyncFd};
+
+use crate::AgentError;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Registration {
+    pub node: NodeName,
+    pub agent: AgentId,
+    pub control_plane: Option<ControlPlaneId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Intent {
+    pub attempt: AttemptId,
+    pub node: NodeName,
+    pub launch: Launch,
+    pub stdout: PathBuf,
+    pub stderr: PathBuf,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Ending {
+    pub exit: Exit,
+    /// Since the machine booted, which no one can set. Across a reboot, `ago` errs on the short side.
+    uptime: Duration,
+}
+
+impl Ending {
+    pub fn now(exit: Exit) -> Self {
+        Self { exit, uptime: uptime() }
+    }
+
+    pub fn ago(&self) -> Span {
+        uptime().saturating_sub(self.uptime).into()
+    }
+}
+
+fn uptime() -> Duration {
+    rustix::time::clock_gettime(rustix::time::ClockId::Boottime).try_into().unwrap_or_default()
+}
+
+fn load<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
+    codec::load(path).map_err(|cause| io::Error::other(format!("{} is unreadable: {cause}", path.display())))
+}
+
+fn make_private(folder: &Path) -> io::Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+pub(crate) struct AgentFolder {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl AgentFolder {
+    pub fn claim(path: &Path, node: &NodeName) -> Result<(Self, Registration), AgentError> {
+        let unusable = |cause| AgentError::Folder { path: path.into(), cause };
+        ["attempts", "output"].iter().try_for_each(|part| make_private(&path.join(part))).map_err(unusable)?;
+        let lock = File::open(path).map_err(unusable)?;
+        lock.try_lock().map_err(|_| AgentError::InUse(path.into()))?;
+        let folder = Self { path: path.canonicalize().map_err(unusable)?, _lock: lock };
+        let registration = match load::<Registration>(&folder.path.join("registration")).map_err(unusable)? {
+            Some(known) if known.node != *node => {
+                return Err(AgentError::OtherNode { path: path.into(), owner: known.node });
+            }
+            Some(known) => known,
+            None => {
+                let agent = AgentId(getrandom::u64().map_err(|cause| unusable(cause.into()))?);
+                let new = Registration { node: node.clone(), agent, control_plane: None };
+                folder.register(&new)?;
+                new
+            }
+        };
+        Ok((folder, registration))
+    }
+
+    pub fn register(&self, registration: &Registration) -> Result<(), AgentError> {
+        let saved = codec::save(&self.path.join("registration"), registration);
+        saved.map_err(|cause| AgentError::Folder { path: self.path.clone(), cause })
+    }
+
+    pub fn attempt(&self, id: AttemptId) -> AttemptFolder {
+        AttemptFolder(self.path.join("attempts").join(id.to_string()))
+    }
+
+    pub fn attempts(&self) -> io::Result<BTreeMap<AttemptId, AttemptFolder>> {
+        Self::attempts_in(&self.path)
+    }
+
+    pub fn attempts_in(path: &Path) -> io::Result<BTreeMap<AttemptId, AttemptFolder>> {
+        let attempt = |entry: fs::DirEntry| {
+            let name = entry.file_name();
+            let (job, number) = name.to_str()?.split_once('.')?;
+            Some((
+                AttemptId { job: JobId(job.parse().ok()?), number: number.parse().ok()? },
+                AttemptFolder(entry.path()),
+            ))
+        };
+        Ok(fs::read_dir(path.canonicalize()?.join("attempts"))?.flatten().filter_map(attempt).collect())
+    }
+
+    pub fn output(&self, id: AttemptId, stream: Stream) -> PathBuf {
+        let extension = if stream == Stream::Stdout { "out" } else { "err" };
+        self.path.join("output").join(format!("{id}.{extension}"))
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct AttemptFolder(pub PathBuf);
+
+impl AttemptFolder {
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn intent(&self) -> io::Result<Option<Intent>> {
+        load(&self.0.join("intent"))
+    }
+
+    /// Records the intent and spawns a shim for it. The caller has found that none is alive.
+    pub fn spawn_shim(&self, intent: &Intent) -> io::Result<()> {
+        make_private(&self.0)?;
+        File::open(self.0.parent().expect("it is in `attempts`"))?.sync_all()?;
+        codec::save(&self.0.join("intent"), intent)?;
+        let orders = self.0.join("orders");
+        if !orders.exists() {
+            rustix::fs::mkfifoat(CWD, &orders, Mode::RUSR | Mode::WUSR)?;
+        }
+        // This names the running binary even after an upgrade has replaced its file.
+        let mut shim = tokio::process::Command::new("/proc/self/exe");
+        shim.arg0("slotwise").arg("shim").arg(&self.0).current_dir("/");
+        shim.stdin(File::options().read(true).write(true).open(orders)?);
+        let mut child = shim.stdout(Stdio::null()).stderr(File::create(self.0.join("shim.log"))?).spawn()?;
+        tokio::spawn(async move { child.wait().await });
+        Ok(())
+    }
+
+    /// What a shim that failed had to say.
+    pub fn shim_complaint(&self) -> String {
+        fs::read_to_string(self.0.join("shim.log")).unwrap_or_default().trim().into()
+    }
+
+    /// A FIFO opens for writing only while someone holds it open for reading, so no process id is needed or trusted.
+    pub fn find_shim(&self) -> io::Result<Option<Shim>> {
+        match rustix::fs::open(
+            self.0.join("orders"),
+            OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC,
+            Mode::empty(),
+        ) {
+            Ok(orders) => Ok(Some(Shim(AsyncFd::with_interest(orders.into(), Interest::ERROR | Interest::WRITABLE)?))),
+            Err(Errno::NXIO | Errno::NOENT) => Ok(None),
+            Err(other) => Err(other.into()),
+        }
+    }
+
+    pub fn has_started(&self) -> io::Result<bool> {
+        self.0.join("started").try_exists()
+    }
+
+    /// Fails if the attempt was ever started before.
+    pub fn mark_started(&self) -> io::Result<()> {
+        File::create_new(self.0.join("started"))?;
+        File::open(&self.0)?.sync_all()
+    }
+
+    pub fn was_ready(&self) -> bool {
+        self.0.join("ready").exists()
+    }
+
+    pub fn mark_ready(&self, ready: bool) -> io::Result<()> {
+        if ready { fs::write(self.0.join("ready"), "") } else { fs::remove_file(self.0.join("ready")) }
+    }
+
+    pub fn ending(&self) -> io::Result<Option<Ending>> {
+        load(&self.0.join("ending"))
+    }
+
+    pub fn record_ending(&self, ending: &Ending) -> io::Result<()> {
+        codec::save(&self.0.join("ending"), ending)
+    }
+
+    pub fn remove(&self) -> io::Result<()> {
+        if self.0.exists() { fs::remove_dir_all(&self.0) } else { Ok(()) }
+    }
+}
+
+/// The way to a shim that was alive when it was found.
+pub(crate) struct Shim(AsyncFd<File>);
+
+impl Shim {
+    pub const STOP: u8 = b's';
+    pub const KILL: u8 = b'k';
+
+    pub fn order_stop(&self) {
+        self.order(Self::STOP);
+    }
+
+    pub fn order_kill(&self) {
+        self.order(Self::KILL);
+    }
+
+    fn order(&self, order: u8) {
+        // It fails only if the shim has gone, or has thousands of orders unread.
+        let _ = self.0.get_ref().write(&[order]);
+    }
+
+    pub async fn gone(&self) {
+        let _ = self.0.ready(Interest::ERROR).await;
+    }
+}

@@ -1,0 +1,168 @@
+//! The actor that talks to one replica.
+//!
+//! An agent has an uplink to every replica, and each waits until its own leads. So no time is spent on finding out that
+//! an old leader has gone, or is only paused. Whichever uplink hears the latest assignments, those count.
+
+use std::{
+    convert::Infallible,
+    io,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use ractor::{Actor, ActorProcessingErr, ActorRef};
+use slotwise_model::{Assignments, ControlPlaneId, Observed, Report};
+use slotwise_rpc::{
+    ControlClient, Declined, HEARTBEAT_INTERVAL, Heartbeat, LONG_POLL, NodeOutput, Purpose, client, dial, serve, within,
+};
+use tarpc::client::RpcError;
+
+use crate::{
+    AgentError,
+    agent::{Agent, Seen},
+    folder::Registration,
+    output::OutputReader,
+};
+
+const REDIAL_PAUSE: Duration = Duration::from_millis(200);
+const CALL_TIMEOUT: Duration = LONG_POLL.saturating_add(Duration::from_secs(5));
+
+#[derive(Clone)]
+pub(crate) struct Uplink {
+    pub agent: Arc<Agent>,
+    pub address: String,
+}
+
+pub(crate) struct Dial;
+
+#[derive(Debug, thiserror::Error)]
+enum Interruption {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Rpc(#[from] RpcError),
+    #[error(transparent)]
+    Declined(#[from] Declined),
+    #[error(transparent)]
+    Fatal(#[from] AgentError),
+}
+
+impl Actor for Uplink {
+    type Msg = Dial;
+    /// The last complaint, so that a replica that stays down is logged once.
+    type State = String;
+    type Arguments = ();
+
+    async fn pre_start(&self, myself: ActorRef<Dial>, (): ()) -> Result<String, ActorProcessingErr> {
+        myself.cast(Dial)?;
+        Ok(String::new())
+    }
+
+    async fn handle(&self, myself: ActorRef<Dial>, _: Dial, complaint: &mut String) -> Result<(), ActorProcessingErr> {
+        match self.converse().await {
+            Err(Interruption::Fatal(error)) => drop(self.agent.fatal.try_send(error)),
+            Err(other) if *complaint != other.to_string() => {
+                *complaint = other.to_string();
+                tracing::warn!(replica = self.address, "no connection, and jobs go on: {complaint}");
+            }
+            Err(_) => {}
+        }
+        myself.send_after(REDIAL_PAUSE, || Dial);
+        Ok(())
+    }
+}
+
+impl Uplink {
+    async fn converse(&self) -> Result<Infallible, Interruption> {
+        let (agent, control): (_, ControlClient) = (&self.agent, client(dial(&self.address, Purpose::Control).await?));
+        loop {
+            let serves = *agent.control_plane.lock().unwrap();
+            match control.join(within(CALL_TIMEOUT), agent.identity.clone(), agent.spec.clone(), serves).await? {
+                Ok(id) => self.pledge(id)?,
+                Err(Declined::NotLeader) => continue,
+                Err(Declined::Refused(why)) => return Err(AgentError::Refused(why).into()),
+            }
+            tracing::info!(replica = self.address, "joined the leader");
+            let Err(interruption) = tokio::try_join!(self.report(&control), self.listen(&control), self.serve_output());
+            if !matches!(interruption, Interruption::Declined(Declined::NotLeader)) {
+                return Err(interruption);
+            }
+        }
+    }
+
+    /// An agent serves the first control plane that it joins, and no other.
+    fn pledge(&self, id: ControlPlaneId) -> Result<(), AgentError> {
+        let (identity, mut serves) = (&self.agent.identity, self.agent.control_plane.lock().unwrap());
+        if serves.is_none() {
+            let registration =
+                Registration { node: identity.node.clone(), agent: identity.agent, control_plane: Some(id) };
+            self.agent.folder.register(&registration)?;
+            *serves = Some(id);
+        }
+        Ok(())
+    }
+
+    /// Everything that is on the node, at once after a change and otherwise as a heartbeat.
+    async fn report(&self, control: &ControlClient) -> Result<Infallible, Interruption> {
+        let (agent, mut seen) = (&self.agent, self.agent.seen.subscribe());
+        loop {
+            let sight = seen.borrow_and_update().clone();
+            let attempts = sight.attempts.into_iter().map(|(id, seen)| match seen {
+                Seen::Running { ready } => (id, Observed::Running { ready }),
+                Seen::Ended(ending) => (id, Observed::Ended { ago: ending.ago(), exit: ending.exit }),
+            });
+            let heartbeat = Heartbeat {
+                report: Report { unusable: sight.unusable, attempts: attempts.collect() },
+                sent_at: SystemTime::now().into(),
+                loads: agent.loads.lock().unwrap().clone().into_iter().collect(),
+            };
+            control.report(within(CALL_TIMEOUT), agent.identity.clone(), heartbeat).await??;
+            let _ = tokio::time::timeout(HEARTBEAT_INTERVAL, seen.changed()).await;
+        }
+    }
+
+    async fn listen(&self, control: &ControlClient) -> Result<Infallible, Interruption> {
+        let (agent, mut after) = (&self.agent, None);
+        loop {
+            if let Some(heard) = control.assignments(within(CALL_TIMEOUT), agent.identity.clone(), after).await?? {
+                after = Some(heard.revision);
+                let serves = *agent.control_plane.lock().unwrap();
+                agent.assigned.send_if_modified(|known| {
+                    let accepted = supersedes(&heard, known.as_ref(), serves);
+                    if accepted {
+                        *known = Some(heard);
+                    }
+                    accepted
+                });
+            }
+        }
+    }
+
+    async fn serve_output(&self) -> Result<Infallible, Interruption> {
+        serve(dial(&self.address, Purpose::Output).await?, OutputReader(self.agent.clone()).serve()).await;
+        Err(io::Error::from(io::ErrorKind::ConnectionReset).into())
+    }
+}
+
+fn supersedes(heard: &Assignments, known: Option<&Assignments>, serves: Option<ControlPlaneId>) -> bool {
+    Some(heard.control_plane) == serves
+        && known.is_none_or(|known| (heard.epoch, heard.revision) > (known.epoch, known.revision))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn older_assignments_and_another_control_planes_are_ignored() {
+        let of = |id, epoch, revision| Assignments {
+            control_plane: ControlPlaneId(id),
+            epoch,
+            revision,
+            attempts: Vec::new(),
+        };
+        let accepted = |heard| supersedes(&heard, Some(&of(1, 1, 50)), Some(ControlPlaneId(1)));
+        assert!(accepted(of(1, 1, 51)) && accepted(of(1, 2, 3)));
+        assert!(!accepted(of(1, 1, 49)) && !accepted(of(1, 0, 99)) && !accepted(of(2, 1, 99)));
+    }
+}

@@ -1,0 +1,160 @@
+//! The actor of one attempt: it looks, asks [`reconcile`] what to do, and does it.
+
+use std::{io, sync::Arc};
+
+use ractor::{Actor, ActorProcessingErr, ActorRef};
+use slotwise_model::{Assignment, AttemptId, Exit, Launch, Order};
+use slotwise_rpc::{
+    Stream,
+    supervision::{Handled, Supervised, notify_of},
+};
+use tokio::task::spawn_blocking;
+
+use crate::{
+    agent::{Agent, Seen},
+    folder::{AttemptFolder, Ending, Intent, Shim},
+    prober::{Probe, Prober},
+    processes,
+    reconcile::{Found, Step, Wanted, reconcile},
+};
+
+/// A shim may be killed before it runs the command. One that keeps failing there will not mend itself.
+const SPAWNS_MAX: u32 = 3;
+
+#[derive(Clone)]
+pub(crate) struct Workload {
+    pub agent: Arc<Agent>,
+    pub id: AttemptId,
+}
+
+pub(crate) enum Event {
+    AssignmentsChanged { _handled: Handled },
+    ShimGone,
+}
+
+#[derive(Default)]
+pub(crate) struct Tending {
+    shim: Option<Arc<Shim>>,
+    spawns: u32,
+    prober: Option<Supervised<Probe>>,
+}
+
+impl Actor for Workload {
+    type Msg = Event;
+    type State = Tending;
+    type Arguments = ();
+
+    async fn pre_start(&self, myself: ActorRef<Event>, (): ()) -> Result<Tending, ActorProcessingErr> {
+        let mut tending = Tending::default();
+        self.look(&myself, &mut tending)?;
+        notify_of(&myself, self.agent.assigned.subscribe(), |_handled| Event::AssignmentsChanged { _handled });
+        Ok(tending)
+    }
+
+    async fn handle(
+        &self,
+        myself: ActorRef<Event>,
+        event: Event,
+        tending: &mut Tending,
+    ) -> Result<(), ActorProcessingErr> {
+        if matches!(event, Event::ShimGone) {
+            (tending.shim, tending.prober) = (None, None);
+        }
+        loop {
+            let wanted = Wanted::of(self.id, self.agent.assigned.borrow().as_ref());
+            let found = self.look(&myself, tending)?;
+            match reconcile(&wanted, found) {
+                Step::Wait if found == Found::Running => break self.keep_probing(&wanted, tending).await,
+                Step::Wait => break,
+                Step::Stop => break tending.shim.iter().for_each(|shim| shim.order_stop()),
+                Step::Forget => break self.forget()?,
+                Step::Launch(launch) => self.launch(&launch, tending).await,
+                Step::Report(exit) => self.see(Seen::Ended(Ending::now(exit))),
+                Step::Sweep => {
+                    tracing::warn!(attempt = %self.id, "its shim has gone without an ending");
+                    processes::kill_marked(self.folder().path()).await;
+                    self.see(Seen::Ended(Ending::now(Exit::Vanished)));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Workload {
+    fn folder(&self) -> AttemptFolder {
+        self.agent.folder.attempt(self.id)
+    }
+
+    fn see(&self, seen: Seen) {
+        self.agent.see(|sight| drop(sight.attempts.insert(self.id, seen)));
+    }
+
+    /// The files are read only once no shim is alive to change them.
+    fn look(&self, myself: &ActorRef<Event>, tending: &mut Tending) -> io::Result<Found> {
+        if matches!(self.agent.seen.borrow().attempts.get(&self.id), Some(Seen::Ended(_))) {
+            return Ok(Found::Ended);
+        }
+        let folder = self.folder();
+        if tending.shim.is_none()
+            && let Some(shim) = folder.find_shim()?.map(Arc::new)
+        {
+            let (watched, myself) = (tending.shim.insert(shim).clone(), myself.clone());
+            tokio::spawn(async move {
+                watched.gone().await;
+                myself.cast(Event::ShimGone)
+            });
+            self.see(Seen::Running { ready: folder.was_ready() });
+        }
+        if tending.shim.is_some() {
+            return Ok(Found::Running);
+        }
+        // A damaged ending is as good as none, and must not keep the GPUs for ever.
+        match folder.ending().inspect_err(|error| tracing::warn!(attempt = %self.id, %error)).unwrap_or_default() {
+            Some(ending) => {
+                tracing::info!(attempt = %self.id, exit = ?ending.exit, "ended");
+                self.see(Seen::Ended(ending));
+                Ok(Found::Ended)
+            }
+            None if folder.has_started()? => Ok(Found::Orphaned),
+            None => Ok(Found::Absent),
+        }
+    }
+
+    async fn launch(&self, launch: &Launch, tending: &mut Tending) {
+        let (agent, folder) = (&self.agent, self.folder());
+        let intent = Intent {
+            attempt: self.id,
+            node: agent.identity.node.clone(),
+            launch: launch.clone(),
+            stdout: agent.folder.output(self.id, Stream::Stdout),
+            stderr: agent.folder.output(self.id, Stream::Stderr),
+        };
+        tracing::info!(attempt = %self.id, gpus = %launch.resources.gpus, "launching");
+        tending.spawns += 1;
+        let spawned = match tending.spawns {
+            ..=SPAWNS_MAX => spawn_blocking(move || folder.spawn_shim(&intent)).await.map_err(Into::into).flatten(),
+            _ => Err(io::Error::other(folder.shim_complaint())),
+        };
+        if let Err(cause) = spawned {
+            let reason = format!("the agent on {} could not start a shim: {cause}", agent.identity.node);
+            self.see(Seen::Ended(Ending::now(Exit::LaunchFailed { reason })));
+        }
+    }
+
+    async fn keep_probing(&self, wanted: &Wanted, tending: &mut Tending) {
+        if tending.prober.is_none()
+            && matches!(wanted, Wanted::Assigned(Assignment { order: Order::Run(launch), .. }) if launch.serving.is_some())
+        {
+            let prober = Prober { agent: self.agent.clone(), id: self.id };
+            tending.prober = Some(Supervised::spawn(format!("prober {}", self.id), prober).await);
+        }
+    }
+
+    fn forget(&self) -> io::Result<()> {
+        self.folder().remove()?;
+        self.agent.loads.lock().unwrap().remove(&self.id);
+        self.agent.see(|sight| drop(sight.attempts.remove(&self.id)));
+        Ok(())
+    }
+}

@@ -1,0 +1,313 @@
+//! A running replica of the log, as the rest of the program sees it.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+use openraft::{
+    RaftMetrics, ReadPolicy, SnapshotPolicy,
+    async_runtime::WatchReceiver,
+    impls::{ProgressResponder, leader_id_adv::LeaderId},
+};
+use slotwise_model::{ReplicaName, Timestamp};
+use slotwise_rpc::codec;
+use slotwise_state::{Author, Command, Entry, Outcome, Refusal, State};
+use tokio::{runtime::Handle, sync::watch, time::timeout};
+
+use crate::{
+    Failure, Genesis, Member, Reign,
+    clock::Clock,
+    failure::Alarm,
+    genesis::make_folder,
+    log::{self, Log},
+    machine::{self, Machine},
+    network::{Answerer, Network, Peer},
+    records::{Proposal, Types},
+};
+
+pub(crate) type Raft = openraft::Raft<Types, Machine>;
+
+/// Large entries bring a snapshot forward, since the log is kept in memory.
+const LOG_BYTES_MAX: usize = 64 << 20;
+/// Longer than any commit under a working quorum, and short enough that a client still has time to try elsewhere.
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub folder: PathBuf,
+    pub member: Member,
+    /// The RPC addresses of the other replicas.
+    pub peers: BTreeMap<ReplicaName, String>,
+    /// Every other timer follows from this. It must be longer than a round trip between replicas.
+    pub heartbeat: Duration,
+    /// Entries from one snapshot to the next.
+    pub snapshot_every: u64,
+}
+
+impl Settings {
+    /// How long a leader goes without its quorum before it stops acting, and a replica without answering before it
+    /// counts as unreachable.
+    pub(crate) fn patience(&self) -> Duration {
+        self.heartbeat * 14
+    }
+
+    /// A follower stands for election after the leader's lease, `election_timeout_max`, and then its own timeout.
+    pub(crate) fn lease(&self) -> Duration {
+        self.heartbeat * 10 / 3
+    }
+
+    fn raft_config(&self) -> Result<openraft::Config, Failure> {
+        let millis = |duration: Duration| duration.as_millis() as u64;
+        let config = openraft::Config {
+            heartbeat_interval: millis(self.heartbeat),
+            election_timeout_min: millis(self.heartbeat * 2),
+            election_timeout_max: millis(self.lease()),
+            // A replica that comes back, or is cut off one way, must not depose a leader that works.
+            enable_pre_vote: Some(true),
+            // A leader that can send but not hear must fall quiet, or no other is ever elected.
+            quorum_loss_probe_interval: Some(millis(self.patience())),
+            // A leader that restarts has to be elected like any other.
+            enable_leader_restore: Some(false),
+            // A follower whose disk lied about a write is mended, where by default the leader would panic.
+            allow_log_reversion: Some(true),
+            backoff: "50ms 50ms".into(),
+            snapshot_policy: SnapshotPolicy::LogsSinceLast(self.snapshot_every),
+            max_in_snapshot_log_to_keep: self.snapshot_every / 10,
+            install_snapshot_timeout: millis(Duration::from_secs(600)),
+            ..openraft::Config::default()
+        };
+        config.validate().map_err(|cause| Failure::Raft(cause.to_string()))
+    }
+}
+
+/// This replica cannot answer for the control plane. A write that gets this may or may not have happened.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("this replica is not the working leader")]
+pub struct Unavailable;
+
+#[derive(Clone)]
+pub struct Consensus(pub(crate) Arc<Inner>);
+
+pub(crate) struct Inner {
+    pub settings: Settings,
+    pub raft: Raft,
+    pub clock: Arc<Clock>,
+    pub alarm: Alarm,
+    pub reign: watch::Sender<Option<Reign>>,
+    pub admissions: tokio::sync::Mutex<()>,
+    state: watch::Receiver<Arc<State>>,
+    leader_heard: Mutex<Option<Instant>>,
+    runtime: Handle,
+    _folder_lock: File,
+}
+
+impl Consensus {
+    /// Opens the folder and takes part in Raft on `runtime`, which should have nothing else to do.
+    pub async fn start(settings: Settings, runtime: Handle) -> Result<Self, Failure> {
+        runtime.spawn(Self::open(settings)).await.map_err(|cause| Failure::Raft(cause.to_string()))?
+    }
+
+    async fn open(settings: Settings) -> Result<Self, Failure> {
+        let (folder, alarm) = (&settings.folder, Alarm::default());
+        let folder_lock = claim_folder(folder)?;
+        let (log, machine) = open_storage(folder, &settings.member.name, &alarm)?;
+        let (id, state, genesis) = (log.header().id, machine.subscribe(), Genesis::read(folder)?);
+        let clock = Arc::new(Clock::new());
+        let network = Network { clock: clock.clone(), peers: settings.peers.clone(), lanes: BTreeMap::new() };
+        let stopped = |cause: &dyn std::fmt::Display| Failure::Raft(cause.to_string());
+        let raft = Raft::new(id, Arc::new(settings.raft_config()?), network, log.clone(), machine).await;
+        let raft = raft.map_err(|cause| stopped(&cause))?;
+        // Starting has applied what was committed since the snapshot.
+        clock.not_before(state.borrow().now());
+        if genesis.is_some() && !raft.is_initialized().await.map_err(|cause| stopped(&cause))? {
+            raft.initialize(BTreeMap::from([(id, settings.member.clone())])).await.map_err(|cause| stopped(&cause))?;
+        }
+        let consensus = Self(Arc::new(Inner {
+            settings,
+            raft,
+            clock,
+            alarm,
+            reign: watch::Sender::new(None),
+            admissions: tokio::sync::Mutex::new(()),
+            state,
+            leader_heard: Mutex::new(None),
+            runtime: Handle::current(),
+            _folder_lock: folder_lock,
+        }));
+        tokio::spawn(consensus.clone().keep_reign(genesis));
+        tokio::spawn(consensus.clone().keep_membership());
+        tokio::spawn(consensus.clone().keep_watch(log));
+        Ok(consensus)
+    }
+
+    async fn keep_watch(self, log: Log) {
+        loop {
+            let metrics = self.metrics();
+            if let Err(fatal) = &metrics.running_state {
+                self.0.alarm.raise(Failure::Raft(fatal.to_string()));
+            }
+            if log.bytes_after(metrics.snapshot.map_or(0, |id| id.index)) > LOG_BYTES_MAX {
+                let _ = self.0.raft.trigger().snapshot().await;
+            }
+            metrics::gauge!("slotwise_raft_term").set(metrics.current_term as f64);
+            metrics::gauge!("slotwise_raft_applied_index").set(metrics.last_applied.map_or(0, |id| id.index) as f64);
+            metrics::gauge!("slotwise_leader").set(u8::from(self.reign().is_some()));
+            metrics::gauge!("slotwise_clock_skew_seconds").set(self.skew_millis() as f64 / 1000.0);
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+    }
+
+    /// Takes a connection that greeted as another replica.
+    pub fn serve_peer(&self, stream: std::net::TcpStream) {
+        let answerer = Answerer { consensus: self.clone(), incoming: Arc::default() };
+        self.0.runtime.spawn(async move {
+            slotwise_rpc::serve(tokio::net::TcpStream::from_std(stream)?, answerer.serve()).await;
+            std::io::Result::Ok(())
+        });
+    }
+
+    /// Resolves if the replica has to stop.
+    pub async fn failure(&self) -> Failure {
+        self.0.alarm.raised().await
+    }
+
+    pub fn me(&self) -> &Member {
+        &self.0.settings.member
+    }
+
+    /// The control plane's time, which never steps.
+    pub fn now(&self) -> Timestamp {
+        self.0.clock.now()
+    }
+
+    /// How far this machine's time of day is ahead of the control plane's, in milliseconds.
+    pub fn skew_millis(&self) -> i64 {
+        self.0.clock.skew_millis()
+    }
+
+    /// What this replica has applied, which may be behind.
+    pub fn state(&self) -> Arc<State> {
+        self.0.state.borrow().clone()
+    }
+
+    pub fn watch_state(&self) -> watch::Receiver<Arc<State>> {
+        self.0.state.clone()
+    }
+
+    pub fn reign(&self) -> Option<Reign> {
+        *self.0.reign.borrow()
+    }
+
+    pub fn watch_reign(&self) -> watch::Receiver<Option<Reign>> {
+        self.0.reign.subscribe()
+    }
+
+    /// The leader, if that is this replica at work or one that it has just heard from.
+    pub fn leader(&self) -> Option<Member> {
+        let metrics = self.metrics();
+        let leader = metrics.current_leader?;
+        let alive =
+            if leader == metrics.id { self.reign().is_some() } else { self.hears_leader(self.0.settings.lease()) };
+        metrics.membership_config.get_node(&leader).filter(|_| alive).cloned()
+    }
+
+    /// A state with every write that was acknowledged before this call.
+    pub async fn read(&self, reign: Reign) -> Result<Arc<State>, Unavailable> {
+        let confirmed = self.during(reign, self.0.raft.ensure_linearizable(ReadPolicy::ReadIndex)).await?;
+        confirmed.map(|_| self.state()).map_err(|_| Unavailable)
+    }
+
+    /// Commits and applies a command, but only within `reign`: what one leader decided, no later one takes over.
+    pub async fn propose(
+        &self,
+        reign: Reign,
+        author: Author,
+        command: Command,
+    ) -> Result<Result<Outcome, Refusal>, Unavailable> {
+        let started = Instant::now();
+        let result = self.during(reign, self.write(reign.term, author, command)).await??;
+        metrics::histogram!("slotwise_commit_seconds").record(started.elapsed());
+        Ok(result)
+    }
+
+    /// Hands leadership to a follower that is up to date, which spares an election when this replica is about to stop.
+    pub async fn step_down(&self) {
+        let (metrics, Some(_)) = (self.metrics(), self.reign()) else { return };
+        let voters = metrics.membership_config.voter_ids().filter(|&id| id != metrics.id && self.is_reachable(id));
+        if let Some(heir) = voters.max_by_key(|id| metrics.replication.as_ref().and_then(|all| *all.get(id)?))
+            && self.0.raft.trigger().transfer_leader(heir).await.is_ok()
+        {
+            let _ = self.0.raft.wait(Some(self.0.settings.patience())).current_leader(heir, "a transfer").await;
+        }
+    }
+
+    async fn during<T>(&self, reign: Reign, work: impl Future<Output = T>) -> Result<T, Unavailable> {
+        if self.reign() != Some(reign) || self.working_term() != Some(reign.term) {
+            return Err(Unavailable);
+        }
+        let mut reigns = self.watch_reign();
+        tokio::select! {
+            done = timeout(COMMIT_TIMEOUT, work) => done.map_err(|_| Unavailable),
+            _ = reigns.wait_for(|current| *current != Some(reign)) => Err(Unavailable),
+        }
+    }
+
+    pub(crate) async fn write(
+        &self,
+        term: u64,
+        author: Author,
+        command: Command,
+    ) -> Result<Result<Outcome, Refusal>, Unavailable> {
+        let (raft, (responder, applied)) = (&self.0.raft, ProgressResponder::complete_only());
+        let proposal = Proposal(Arc::new(Entry { at: self.now(), author, command }));
+        let leader = LeaderId { term, node_id: *raft.node_id() };
+        raft.write(proposal).with_leader(leader).responder(responder).await.map_err(|_| Unavailable)?;
+        match applied.await {
+            Ok(Ok(response)) => Ok(response.data),
+            Ok(Err(_)) | Err(_) => Err(Unavailable),
+        }
+    }
+
+    pub(crate) fn metrics(&self) -> RaftMetrics<Types> {
+        self.0.raft.metrics().borrow_watched().clone()
+    }
+
+    pub(crate) fn heard_leader(&self) {
+        *self.0.leader_heard.lock().unwrap() = Some(Instant::now());
+    }
+
+    pub(crate) fn hears_leader(&self, within: Duration) -> bool {
+        self.0.leader_heard.lock().unwrap().is_some_and(|at| at.elapsed() < within)
+    }
+}
+
+/// Locks the folder against a second replica, and clears what a crash left half written.
+fn claim_folder(folder: &Path) -> Result<File, Failure> {
+    make_folder(folder)?;
+    let unwritable = |cause| Failure::unwritable(folder, cause);
+    let lock = File::open(folder).map_err(unwritable)?;
+    lock.try_lock().map_err(|_| Failure::InUse(folder.into()))?;
+    for entry in fs::read_dir(folder).map_err(unwritable)?.flatten() {
+        if entry.file_name().to_string_lossy().starts_with(codec::DRAFT_PREFIX) {
+            fs::remove_file(entry.path()).map_err(unwritable)?;
+        }
+    }
+    Ok(lock)
+}
+
+/// Either file without the other would pass for a whole but shorter history.
+pub(crate) fn open_storage(folder: &Path, name: &ReplicaName, alarm: &Alarm) -> Result<(Log, Machine), Failure> {
+    let machine = Machine::open(folder, alarm.clone())?;
+    if machine.applied_index().is_some() && !folder.join(log::FILE).exists() {
+        return Err(Failure::damaged(&folder.join(log::FILE), "it is missing"));
+    }
+    let log = Log::open(folder, name, alarm.clone())?;
+    if log.header().purged.map(|id| id.index) > machine.applied_index() {
+        return Err(Failure::damaged(&folder.join(machine::FILE), "it is missing, or older than the log needs"));
+    }
+    Ok((log, machine))
+}

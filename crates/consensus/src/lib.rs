@@ -1,0 +1,25 @@
+//! The replicated log and its storage: the only crate that names openraft. Internal to Slotwise: no interface here is
+//! stable.
+//!
+//! A replica's folder holds `log.redb` (its Raft id, its vote and recent entries) and `snapshot` (the state up to some
+//! entry). Raft runs on threads of its own, so that nothing the server does can delay a heartbeat.
+
+mod clock;
+mod consensus;
+mod failure;
+mod genesis;
+mod log;
+mod machine;
+mod membership;
+mod network;
+mod records;
+mod reign;
+
+pub use consensus::{Consensus, Settings, Unavailable};
+pub use failure::Failure;
+pub use genesis::Genesis;
+pub use membership::{Member, Role, Standing};
+pub use reign::Reign;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,282 @@
+//! The durable log.
+//!
+//! Entries since the last snapshot are few enough to keep in memory, so Raft reads them there and never waits for the
+//! disk. One thread writes them to redb, in order, grouping whatever has queued up into one commit.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io,
+    ops::RangeBounds,
+    panic::catch_unwind,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, mpsc},
+    time::{Duration, Instant},
+};
+
+use openraft::{
+    LogState, RaftLogReader,
+    storage::{IOFlushed, RaftLogStorage},
+};
+use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
+use serde::{Deserialize, Serialize};
+use slotwise_model::ReplicaName;
+use slotwise_rpc::codec;
+use tokio::sync::oneshot;
+
+use crate::{
+    Failure,
+    failure::Alarm,
+    records::{LogEntry, LogId, RaftEntry, RaftId, RaftLogId, RaftVote, Types, Vote},
+};
+
+pub(crate) const FILE: &str = "log.redb";
+const ENTRIES: TableDefinition<u64, &[u8]> = TableDefinition::new("entries");
+const HEADER: TableDefinition<(), &[u8]> = TableDefinition::new("header");
+/// Nothing is read back while the replica runs.
+const CACHE_BYTES: usize = 4 << 20;
+/// Of one message to a follower.
+const BATCH_BYTES_MAX: usize = 1 << 20;
+/// The commit index goes to disk with the next write, or alone after this long.
+const COMMIT_INDEX_DELAY: Duration = Duration::from_millis(200);
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Header {
+    pub id: RaftId,
+    pub name: ReplicaName,
+    pub vote: Option<Vote>,
+    pub committed: Option<LogId>,
+    pub purged: Option<LogId>,
+}
+
+struct Contents {
+    header: Header,
+    /// Each with its size on disk.
+    entries: BTreeMap<u64, (LogEntry, usize)>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Log {
+    contents: Arc<Mutex<Contents>>,
+    writes: mpsc::Sender<Write>,
+}
+
+enum Write {
+    Append(Vec<(u64, Vec<u8>)>, IOFlushed<Types>),
+    Vote(Vote, oneshot::Sender<()>),
+    Committed(Option<LogId>),
+    TruncateFrom(u64),
+    Purge(LogId),
+}
+
+impl Log {
+    pub fn open(folder: &Path, name: &ReplicaName, alarm: Alarm) -> Result<Self, Failure> {
+        let path = folder.join(FILE);
+        if !path.exists() {
+            create(&path, name).map_err(|cause| Failure::unwritable(&path, cause))?;
+        }
+        // redb trusts parts of its file enough to panic on them.
+        let (database, contents) =
+            catch_unwind(|| read(&path)).unwrap_or_else(|_| Err(Failure::damaged(&path, "its structure is broken")))?;
+        if contents.header.name != *name {
+            return Err(Failure::OtherReplica { path: folder.into(), owner: contents.header.name });
+        }
+        let (writes, queue) = mpsc::channel();
+        let writer = Writer { database, path, header: contents.header.clone(), alarm };
+        let thread = std::thread::Builder::new().name("log-writer".into());
+        thread.spawn(move || writer.run(&queue)).map_err(|cause| Failure::Raft(cause.to_string()))?;
+        Ok(Self { contents: Arc::new(Mutex::new(contents)), writes })
+    }
+
+    pub fn header(&self) -> Header {
+        self.contents.lock().unwrap().header.clone()
+    }
+
+    /// The size of the entries after `index`.
+    pub fn bytes_after(&self, index: u64) -> usize {
+        self.contents.lock().unwrap().entries.range(index + 1..).map(|(_, (_, bytes))| bytes).sum()
+    }
+
+    fn change(&self, in_memory: impl FnOnce(&mut Contents), on_disk: Write) -> io::Result<()> {
+        in_memory(&mut self.contents.lock().unwrap());
+        self.writes.send(on_disk).map_err(|_| io::Error::other("the log's writer has stopped"))
+    }
+}
+
+/// Under another name until it has its header, so that a log without one can only be a damaged one.
+fn create(path: &Path, name: &ReplicaName) -> Result<(), redb::Error> {
+    let id = getrandom::u64().map_err(io::Error::from)?;
+    let header = Header { id, name: name.clone(), vote: None, committed: None, purged: None };
+    let draft = path.with_file_name(format!("{}{FILE}", codec::DRAFT_PREFIX));
+    let database = Database::create(&draft)?;
+    let transaction = database.begin_write()?;
+    transaction.open_table(ENTRIES)?;
+    transaction.open_table(HEADER)?.insert((), codec::to_record(&header).as_slice())?;
+    transaction.commit()?;
+    drop(database);
+    fs::rename(draft, path)?;
+    Ok(File::open(path.parent().expect("a file has a folder"))?.sync_all()?)
+}
+
+fn read(path: &Path) -> Result<(Database, Contents), Failure> {
+    let records = || -> Result<_, redb::Error> {
+        let database = Database::builder().set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true).open(path)?;
+        let transaction = database.begin_read()?;
+        let header = transaction.open_table(HEADER)?.get(())?.map(|record| record.value().to_vec());
+        let entries = transaction.open_table(ENTRIES)?;
+        let entries: Result<Vec<_>, _> =
+            entries.iter()?.map(|row| row.map(|(_, record)| record.value().to_vec())).collect();
+        Ok((database, header.unwrap_or_default(), entries?))
+    };
+    let (database, header, records) = records().map_err(|error| match error {
+        redb::Error::Io(cause) if cause.raw_os_error().is_some() => Failure::unwritable(path, cause),
+        other => Failure::damaged(path, other),
+    })?;
+    let unreadable = |cause| Failure::unreadable(path, cause);
+    let mut contents = Contents { header: codec::from_record(&header).map_err(unreadable)?, entries: BTreeMap::new() };
+    for record in records {
+        let entry: LogEntry = codec::from_record(&record).map_err(unreadable)?;
+        contents.entries.insert(entry.id.index, (entry, record.len()));
+    }
+    Ok((database, contents))
+}
+
+struct Writer {
+    database: Database,
+    path: PathBuf,
+    /// As of the writes taken so far. The one in memory may be ahead, and name entries that are not on disk yet.
+    header: Header,
+    alarm: Alarm,
+}
+
+impl Writer {
+    fn run(mut self, queue: &mpsc::Receiver<Write>) {
+        while let Ok(first) = queue.recv() {
+            let (mut batch, deadline) = (vec![first], Instant::now() + COMMIT_INDEX_DELAY);
+            while matches!(batch.last(), Some(Write::Committed(_)))
+                && let Ok(next) = queue.recv_timeout(deadline.saturating_duration_since(Instant::now()))
+            {
+                batch.push(next);
+            }
+            batch.extend(queue.try_iter());
+            let started = Instant::now();
+            if let Err(cause) = self.commit(&batch) {
+                self.alarm.raise(Failure::unwritable(&self.path, cause));
+                return;
+            }
+            metrics::histogram!("slotwise_log_write_seconds").record(started.elapsed());
+            for write in batch {
+                match write {
+                    Write::Append(_, flushed) => flushed.io_completed(Ok(())),
+                    Write::Vote(_, flushed) => drop(flushed.send(())),
+                    Write::Committed(_) | Write::TruncateFrom(_) | Write::Purge(_) => {}
+                }
+            }
+        }
+    }
+
+    fn commit(&mut self, batch: &[Write]) -> Result<(), redb::Error> {
+        let transaction = self.database.begin_write()?;
+        let mut entries = transaction.open_table(ENTRIES)?;
+        for write in batch {
+            match write {
+                Write::Append(records, _) => {
+                    records
+                        .iter()
+                        .try_for_each(|(index, record)| entries.insert(index, record.as_slice()).map(drop))?;
+                }
+                Write::Vote(vote, _) => self.header.vote = Some(*vote),
+                Write::Committed(committed) => self.header.committed = *committed,
+                Write::TruncateFrom(index) => entries.retain_in(*index.., |_, _| false)?,
+                Write::Purge(up_to) => {
+                    self.header.purged = Some(*up_to);
+                    entries.retain_in(..=up_to.index, |_, _| false)?;
+                }
+            }
+        }
+        drop(entries);
+        transaction.open_table(HEADER)?.insert((), codec::to_record(&self.header).as_slice())?;
+        Ok(transaction.commit()?)
+    }
+}
+
+impl RaftLogReader<Types> for Log {
+    async fn try_get_log_entries<Range: RangeBounds<u64>>(&mut self, range: Range) -> io::Result<Vec<RaftEntry>> {
+        let contents = self.contents.lock().unwrap();
+        let from_start = contents.entries.range((range.start_bound(), std::ops::Bound::Unbounded));
+        Ok(from_start
+            .take_while(|(index, _)| range.contains(index))
+            .map(|(_, (entry, _))| entry.clone().into())
+            .collect())
+    }
+
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<RaftEntry>> {
+        let (contents, mut taken) = (self.contents.lock().unwrap(), 0);
+        let batch = contents.entries.range(start..end.max(start)).take_while(|(_, (_, bytes))| {
+            taken += bytes;
+            taken - bytes < BATCH_BYTES_MAX
+        });
+        Ok(batch.map(|(_, (entry, _))| entry.clone().into()).collect())
+    }
+
+    async fn read_vote(&mut self) -> io::Result<Option<RaftVote>> {
+        Ok(self.header().vote.map(Into::into))
+    }
+}
+
+impl RaftLogStorage<Types> for Log {
+    type LogReader = Self;
+
+    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+        let contents = self.contents.lock().unwrap();
+        let (last, purged) = (contents.entries.values().next_back().map(|(entry, _)| entry.id), contents.header.purged);
+        Ok(LogState { last_purged_log_id: purged.map(Into::into), last_log_id: last.or(purged).map(Into::into) })
+    }
+
+    async fn get_log_reader(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn save_vote(&mut self, vote: &RaftVote) -> io::Result<()> {
+        let (vote, (flushed, on_disk)) = (Vote::from(*vote), oneshot::channel());
+        self.change(|contents| contents.header.vote = Some(vote), Write::Vote(vote, flushed))?;
+        on_disk.await.map_err(io::Error::other)
+    }
+
+    async fn save_committed(&mut self, committed: Option<RaftLogId>) -> io::Result<()> {
+        let committed = committed.map(Into::into);
+        self.change(|contents| contents.header.committed = committed, Write::Committed(committed))
+    }
+
+    async fn read_committed(&mut self) -> io::Result<Option<RaftLogId>> {
+        Ok(self.header().committed.map(Into::into))
+    }
+
+    async fn append<I: IntoIterator<Item = RaftEntry>>(
+        &mut self,
+        entries: I,
+        flushed: IOFlushed<Types>,
+    ) -> io::Result<()> {
+        let (mut in_memory, mut records) = (Vec::new(), Vec::new());
+        for entry in entries {
+            let entry = LogEntry::from(&entry);
+            let (index, record) = (entry.id.index, codec::to_record(&entry));
+            in_memory.push((index, (entry, record.len())));
+            records.push((index, record));
+        }
+        self.change(|contents| contents.entries.extend(in_memory), Write::Append(records, flushed))
+    }
+
+    async fn truncate_after(&mut self, last: Option<RaftLogId>) -> io::Result<()> {
+        let first = last.map_or(0, |id| id.index + 1);
+        self.change(|contents| drop(contents.entries.split_off(&first)), Write::TruncateFrom(first))
+    }
+
+    async fn purge(&mut self, up_to: RaftLogId) -> io::Result<()> {
+        let in_memory = |contents: &mut Contents| {
+            contents.header.purged = Some(up_to.into());
+            contents.entries = contents.entries.split_off(&(up_to.index + 1));
+        };
+        self.change(in_memory, Write::Purge(up_to.into()))
+    }
+}

@@ -1,0 +1,167 @@
+//! Raft's vocabulary as it is stored and sent. These types are Slotwise's own, so that upgrading openraft changes no
+//! format.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+};
+
+use openraft::{EntryPayload, impls::leader_id_adv::LeaderId, type_config::alias};
+use serde::{Deserialize, Serialize};
+use slotwise_state::{Outcome, Refusal};
+
+use crate::Member;
+
+/// Drawn at random for each new folder. A replica that lost its disk is thus a stranger, with no vote.
+pub type RaftId = u64;
+
+openraft::declare_raft_types!(
+    pub Types:
+        D = Proposal,
+        R = Result<Outcome, Refusal>,
+        NodeId = RaftId,
+        Node = Member,
+);
+
+pub type RaftEntry = alias::EntryOf<Types>;
+pub type RaftLogId = alias::LogIdOf<Types>;
+pub type RaftVote = alias::VoteOf<Types>;
+pub type RaftMembership = openraft::Membership<RaftId, Member>;
+pub type RaftSnapshotMeta = alias::SnapshotMetaOf<Types>;
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Proposal(pub Arc<slotwise_state::Entry>);
+
+/// Says nothing of the command, which may hold secrets.
+impl fmt::Display for Proposal {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "a command of {}", self.0.at)
+    }
+}
+
+impl fmt::Debug for Proposal {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogId {
+    pub term: u64,
+    pub leader: RaftId,
+    pub index: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Vote {
+    pub term: u64,
+    pub leader: RaftId,
+    pub committed: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Membership {
+    /// Two sets while one gives way to the other.
+    pub voters: Vec<BTreeSet<RaftId>>,
+    pub members: BTreeMap<RaftId, Member>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct LogEntry {
+    pub id: LogId,
+    pub payload: Payload,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Payload {
+    Blank,
+    Command(Proposal),
+    Membership(Membership),
+}
+
+/// How much of the log a state reflects.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Applied {
+    pub up_to: Option<LogId>,
+    pub membership_since: Option<LogId>,
+    pub membership: Membership,
+}
+
+impl From<RaftLogId> for LogId {
+    fn from(id: RaftLogId) -> Self {
+        Self { term: id.leader_id.term, leader: id.leader_id.node_id, index: id.index }
+    }
+}
+
+impl From<LogId> for RaftLogId {
+    fn from(id: LogId) -> Self {
+        Self::new(LeaderId { term: id.term, node_id: id.leader }, id.index)
+    }
+}
+
+impl From<RaftVote> for Vote {
+    fn from(vote: RaftVote) -> Self {
+        Self { term: vote.leader_id.term, leader: vote.leader_id.node_id, committed: vote.committed }
+    }
+}
+
+impl From<Vote> for RaftVote {
+    fn from(vote: Vote) -> Self {
+        Self { leader_id: LeaderId { term: vote.term, node_id: vote.leader }, committed: vote.committed }
+    }
+}
+
+impl From<&RaftMembership> for Membership {
+    fn from(membership: &RaftMembership) -> Self {
+        let members = membership.nodes().map(|(&id, member)| (id, member.clone())).collect();
+        Self { voters: membership.get_joint_config().clone(), members }
+    }
+}
+
+impl From<Membership> for RaftMembership {
+    fn from(Membership { voters, members }: Membership) -> Self {
+        // Only the membership from before the first, which has no voters, is invalid.
+        Self::new(voters, members).unwrap_or_default()
+    }
+}
+
+impl From<&RaftEntry> for LogEntry {
+    fn from(entry: &RaftEntry) -> Self {
+        let payload = match &entry.payload {
+            EntryPayload::Blank => Payload::Blank,
+            EntryPayload::Normal(proposal) => Payload::Command(proposal.clone()),
+            EntryPayload::Membership(membership) => Payload::Membership(membership.into()),
+        };
+        Self { id: entry.log_id.into(), payload }
+    }
+}
+
+impl From<LogEntry> for RaftEntry {
+    fn from(entry: LogEntry) -> Self {
+        let payload = match entry.payload {
+            Payload::Blank => EntryPayload::Blank,
+            Payload::Command(proposal) => EntryPayload::Normal(proposal),
+            Payload::Membership(membership) => EntryPayload::Membership(membership.into()),
+        };
+        Self { log_id: entry.id.into(), payload }
+    }
+}
+
+impl From<&RaftSnapshotMeta> for Applied {
+    fn from(meta: &RaftSnapshotMeta) -> Self {
+        Self {
+            up_to: meta.last_log_id.map(Into::into),
+            membership_since: meta.last_membership.log_id().map(Into::into),
+            membership: meta.last_membership.membership().into(),
+        }
+    }
+}
+
+impl From<Applied> for RaftSnapshotMeta {
+    fn from(applied: Applied) -> Self {
+        let since = applied.membership_since.map(Into::into);
+        let last_membership = openraft::StoredMembership::new(since, applied.membership.into());
+        Self { last_log_id: applied.up_to.map(Into::into), last_membership }
+    }
+}

@@ -1,0 +1,85 @@
+use std::{fs, path::Path};
+
+use openraft::{
+    StorageError,
+    storage::{RaftLogStorage, RaftLogStorageExt, RaftStateMachine},
+    testing::log::{StoreBuilder, Suite},
+};
+use tempfile::TempDir;
+
+use crate::{
+    Failure,
+    consensus::open_storage,
+    failure::Alarm,
+    log::{self, Log},
+    machine::{self, Machine},
+    records::{LogEntry, LogId, Payload, RaftEntry, Types, Vote},
+};
+
+fn open(folder: &Path) -> Result<(Log, Machine), Failure> {
+    open_storage(folder, &"replica-1".parse().unwrap(), &Alarm::default())
+}
+
+struct InFreshFolder;
+
+impl StoreBuilder<Types, Log, Machine, TempDir> for InFreshFolder {
+    async fn build(&self) -> Result<(TempDir, Log, Machine), StorageError<Types>> {
+        let folder = TempDir::new().unwrap();
+        let (log, machine) = open(folder.path()).unwrap();
+        Ok((folder, log, machine))
+    }
+}
+
+#[tokio::test]
+async fn the_store_passes_openrafts_suite() {
+    Suite::test_all(InFreshFolder).await.unwrap();
+}
+
+/// The files of a replica that was killed with entries 6 to 9 in its log, and a snapshot up to 5.
+async fn folder_after_a_crash() -> TempDir {
+    let (live, crashed) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let (mut log, mut machine) = open(live.path()).unwrap();
+    let id = |index| LogId { term: 1, leader: 7, index };
+    let entry = |index| RaftEntry::from(LogEntry { id: id(index), payload: Payload::Blank });
+    log.blocking_append((0..12).map(entry)).await.unwrap();
+    machine.apply(futures::stream::iter((0..=5).map(|index| Ok((entry(index), None))))).await.unwrap();
+    openraft::RaftSnapshotBuilder::build_snapshot(&mut machine).await.unwrap();
+    log.purge(id(5).into()).await.unwrap();
+    log.truncate_after(Some(id(9).into())).await.unwrap();
+    log.save_committed(Some(id(8).into())).await.unwrap();
+    log.save_vote(&Vote { term: 2, leader: 7, committed: false }.into()).await.unwrap();
+    for file in [log::FILE, machine::FILE] {
+        fs::copy(live.path().join(file), crashed.path().join(file)).unwrap();
+    }
+    crashed
+}
+
+#[tokio::test]
+async fn what_was_flushed_is_there_after_a_crash() {
+    let folder = folder_after_a_crash().await;
+    let (mut log, machine) = open(folder.path()).unwrap();
+    let (state, header) = (log.get_log_state().await.unwrap(), log.header());
+    assert_eq!([state.last_purged_log_id, state.last_log_id].map(|id| id.unwrap().index), [5, 9]);
+    assert_eq!((header.vote.unwrap().term, header.committed.unwrap().index, machine.applied_index()), (2, 8, Some(5)));
+}
+
+#[tokio::test]
+async fn a_file_that_is_missing_empty_cut_short_or_overwritten_is_named() {
+    let harms: [fn(&Path); 4] = [
+        |path| fs::remove_file(path).unwrap(),
+        |path| fs::write(path, "").unwrap(),
+        |path| fs::write(path, &fs::read(path).unwrap()[..10]).unwrap(),
+        |path| {
+            let mut bytes = fs::read(path).unwrap();
+            let spared = bytes.len().min(8192) / 2;
+            bytes[spared..].fill(0xa5);
+            fs::write(path, bytes).unwrap();
+        },
+    ];
+    for (file, harm) in [log::FILE, machine::FILE].into_iter().flat_map(|file| harms.map(|harm| (file, harm))) {
+        let folder = folder_after_a_crash().await;
+        harm(&folder.path().join(file));
+        let failure = open(folder.path()).err().expect("damage is noticed");
+        assert!(matches!(&failure, Failure::Damaged { path, .. } if path.ends_with(file)), "{failure}");
+    }
+}

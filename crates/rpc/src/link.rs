@@ -1,0 +1,53 @@
+//! A client that dials again after its connection fails, which tarpc's does not.
+
+use std::{
+    io,
+    sync::{Arc, Mutex},
+};
+
+use futures::{
+    FutureExt,
+    future::{BoxFuture, Shared},
+};
+use serde::{Serialize, de::DeserializeOwned};
+use tarpc::client::{Channel, RpcError};
+
+use crate::{Purpose, client, dial};
+
+type Dialling<Client> = Shared<BoxFuture<'static, Result<Client, Arc<io::Error>>>>;
+
+pub struct Link<Client> {
+    address: String,
+    purpose: Purpose,
+    connection: Mutex<Option<Dialling<Client>>>,
+}
+
+impl<Client: Clone + Send + Sync + 'static> Link<Client> {
+    pub fn new(address: String, purpose: Purpose) -> Self {
+        Self { address, purpose, connection: Mutex::new(None) }
+    }
+
+    /// Makes one call. Dialling goes on if the caller gives up, so that a short timeout cannot keep a slow link down.
+    pub async fn call<Request, Response, T, Reply>(&self, call: impl FnOnce(Client) -> Reply) -> io::Result<T>
+    where
+        Client: From<Channel<Request, Response>>,
+        Reply: Future<Output = Result<T, RpcError>>,
+        Request: Serialize + Send + 'static,
+        Response: DeserializeOwned + Send + 'static,
+    {
+        let start_dialling = || {
+            let (address, purpose) = (self.address.clone(), self.purpose);
+            let task = tokio::spawn(async move { dial(&address, purpose).await.map(client) });
+            task.map(|joined| joined.map_err(io::Error::from).flatten().map_err(Arc::new)).boxed().shared()
+        };
+        let used = self.connection.lock().unwrap().get_or_insert_with(start_dialling).clone();
+        let result = match used.clone().await {
+            Ok(client) => call(client).await.map_err(io::Error::other),
+            Err(error) => Err(io::Error::new(error.kind(), error)),
+        };
+        if result.is_err() {
+            self.connection.lock().unwrap().take_if(|current| current.ptr_eq(&used));
+        }
+        result
+    }
+}

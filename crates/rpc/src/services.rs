@@ -1,0 +1,85 @@
+//! The calls between agents and replicas. Methods and variants are matched by position: only append.
+
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+use slotwise_model::{AgentId, Assignments, AttemptId, ControlPlaneId, NodeName, NodeSpec, Report, Timestamp};
+
+pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a replica holds a call that is waiting for something, before it answers that there is nothing yet.
+pub const LONG_POLL: Duration = Duration::from_secs(10);
+pub const OUTPUT_CHUNK_BYTES: usize = 1 << 20;
+
+/// What the leader offers agents.
+#[tarpc::service]
+pub trait Control {
+    /// Waits for this replica to lead. An agent that has served one control plane names it, and is declined by any other.
+    async fn join(who: Identity, spec: NodeSpec, serves: Option<ControlPlaneId>) -> Result<ControlPlaneId, Declined>;
+
+    /// Returns once whatever was news in it is committed.
+    async fn report(who: Identity, heartbeat: Heartbeat) -> Result<(), Declined>;
+
+    /// Waits for assignments later than revision `after`. With none, the answer is at once, and confirmed by a
+    /// quorum: an agent that has just started has nothing to tell stale assignments by.
+    async fn assignments(who: Identity, after: Option<u64>) -> Result<Option<Assignments>, Declined>;
+}
+
+/// What an agent offers the leader, over a connection that the agent opens.
+#[tarpc::service]
+pub trait NodeOutput {
+    async fn identify() -> Identity;
+
+    /// Fewer than [`OUTPUT_CHUNK_BYTES`] are all that there are so far.
+    async fn read(range: OutputRange) -> Result<ByteBuf, String>;
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    pub node: NodeName,
+    pub agent: AgentId,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Heartbeat {
+    pub report: Report,
+    /// By the node's own clock, only so that its skew can be shown.
+    pub sent_at: Timestamp,
+    pub loads: Vec<(AttemptId, Load)>,
+}
+
+/// The latest reading of a service's replica: its requests running and waiting, or why they could not be read.
+pub type Load = Result<f64, String>;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Declined {
+    #[error("it is not the working leader")]
+    NotLeader,
+    #[error("{0}")]
+    Refused(String),
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stream {
+    /// With standard error too, unless the job keeps that apart.
+    #[default]
+    Stdout,
+    Stderr,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OutputRange {
+    pub attempt: AttemptId,
+    pub stream: Stream,
+    pub offset: u64,
+    /// How long to wait for more, if there is nothing past `offset` yet.
+    pub wait: Duration,
+}
+
+/// The context of a call that is given up after `timeout`. The handler at the other end is then dropped too.
+pub fn within(timeout: Duration) -> tarpc::context::Context {
+    let mut context = tarpc::context::current();
+    context.deadline = Instant::now() + timeout;
+    context
+}
