@@ -1,0 +1,147 @@
+//! The control plane itself, its nodes and its settings.
+
+use std::time::Duration;
+
+use axum::{
+    Json,
+    extract::{Path, Query, State as Shared},
+};
+use slotwise_consensus::Unavailable;
+use slotwise_model::{Manifest, NodeName, Span};
+use slotwise_rpc::LONG_POLL;
+use slotwise_state::{Command, Credential, Difference, Entry, Node, Outcome, Presence, Refusal, Target};
+
+use super::{Answer, Caller};
+use crate::{Token, json, office::Contact, replica::Replica};
+
+/// Succeeds only on the working leader, so a client can ask every replica and go to the one that answers.
+pub(super) async fn leader(Shared(replica): Shared<Replica>, Query(query): Query<json::LeaderWait>) -> Answer<json::Leading> {
+    replica.office_within(if query.wait { LONG_POLL } else { Duration::ZERO }).await.ok_or(Unavailable)?;
+    Ok(Json(json::Leading { leader: replica.consensus.me().name.clone() }))
+}
+
+pub(super) async fn status(Caller { office, .. }: Caller) -> Answer<json::Status> {
+    let (state, consensus) = (office.read().await?, &office.consensus);
+    let nodes = || state.nodes().values();
+    let replicas = consensus.standings().into_iter().map(|standing| json::Replica {
+        name: standing.member.name,
+        role: standing.role,
+        reachable: standing.reachable,
+        lag: standing.lag,
+        api: standing.member.api,
+        rpc: standing.member.rpc,
+    });
+    Ok(Json(json::Status {
+        leader: consensus.me().name.clone(),
+        term: office.reign.term,
+        control_plane: state.id().unwrap_or_default().to_string(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        time: consensus.now(),
+        clock_skew_s: consensus.skew_millis() as f64 / 1000.0,
+        replicas: replicas.collect(),
+        nodes: nodes().len(),
+        nodes_ready: nodes().filter(|node| node.takes_work()).count(),
+        gpus: nodes().map(|node| node.spec.gpus).sum(),
+        gpus_held: nodes().map(|node| node.held_gpus().len()).sum(),
+        gpus_simulated: nodes().filter(|node| node.spec.simulated).map(|node| node.spec.gpus).sum(),
+        jobs_pending: state.pending().len(),
+        jobs_running: state.running().iter().filter(|&id| state.jobs()[id].service().is_none()).count(),
+    }))
+}
+
+pub(super) async fn nodes(Caller { office, .. }: Caller) -> Answer<Vec<json::Node>> {
+    let state = office.read().await?;
+    let contacts = office.contacts.lock().unwrap().clone();
+    Ok(Json(state.nodes().values().map(|node| view(node, contacts.get(&node.name))).collect()))
+}
+
+fn view(node: &Node, contact: Option<&Contact>) -> json::Node {
+    let (spec, free) = (node.spec.clone(), node.free());
+    let (state, silent_since) = match node.presence {
+        Presence::Silent { since } => (json::NodeState::Silent, Some(since)),
+        Presence::Lost { since, .. } => (json::NodeState::Lost, Some(since)),
+        Presence::Up if node.drain.is_none() => (json::NodeState::Ready, None),
+        Presence::Up if node.holdings.is_empty() => (json::NodeState::Drained, None),
+        Presence::Up => (json::NodeState::Draining, None),
+    };
+    let drain = node.drain.clone();
+    json::Node {
+        name: node.name.clone(),
+        state,
+        cluster: spec.cluster,
+        rack: spec.rack,
+        address: spec.address,
+        gpu_type: spec.gpu_type,
+        simulated: spec.simulated,
+        gpus: spec.gpus,
+        gpus_free: free.gpus.len(),
+        gpus_unusable: node.unusable.iter().collect(),
+        cpus: spec.cpus,
+        cpus_free: free.cpus.0 as f64 / 1000.0,
+        memory: spec.memory,
+        memory_free_mib: free.memory.0,
+        jobs: node.holdings.keys().map(|attempt| attempt.job).collect(),
+        drain: drain.map(|it| json::Drain { reason: it.reason, by: it.by, since: it.since, deadline: it.deadline }),
+        silent_since,
+        clock_skew_s: contact.map(|contact| contact.skew_millis as f64 / 1000.0),
+    }
+}
+
+pub(super) async fn drain(caller: Caller, Path(node): Path<NodeName>, Json(drain): Json<json::NewDrain>) -> Answer<json::Done> {
+    caller.order(Command::Drain { node, reason: drain.reason, within: drain.deadline.unwrap_or(Span::FOREVER) }).await
+}
+
+pub(super) async fn undrain(caller: Caller, Path(node): Path<NodeName>) -> Answer<json::Done> {
+    caller.order(Command::Undrain { node }).await
+}
+
+pub(super) async fn declare_lost(caller: Caller, Path(node): Path<NodeName>) -> Answer<json::Done> {
+    caller.order(Command::DeclareLost { node }).await
+}
+
+pub(super) async fn delete_node(caller: Caller, Path(node): Path<NodeName>) -> Answer<json::Done> {
+    caller.order(Command::Delete(Target::Node(node))).await
+}
+
+pub(super) async fn issue_token(caller: Caller, Json(new): Json<json::NewToken>) -> Answer<json::IssuedToken> {
+    let (token, credential) = (Token::generate()?, Credential { user: new.user, admin: new.admin });
+    caller.propose(Command::AddToken { token: token.digest(), credential }).await?;
+    Ok(Json(json::IssuedToken { token }))
+}
+
+pub(super) async fn apply(
+    caller: Caller,
+    Query(options): Query<json::ApplyOptions>,
+    Json(manifest): Json<Manifest>,
+) -> Answer<Vec<json::Difference>> {
+    // The state machine takes a service with no command, for the simulator's sake.
+    if let Some(service) = manifest.services.iter().find(|service| service.command.is_empty()) {
+        let problem = r#"it has no command: add one like `command = ["vllm", "serve", "MODEL", "--port", "{port}"]`"#;
+        return Err(Refusal::invalid(format_args!("service {}", service.name), problem).into());
+    }
+    let command = Command::Configure(Box::new(manifest));
+    let outcome = if options.dry_run {
+        let mut copy = (*caller.office.read().await?).clone();
+        copy.apply(&Entry { at: copy.now(), author: caller.author, command })?
+    } else {
+        caller.propose(command).await?
+    };
+    let Outcome::Changed(differences) = outcome else { unreachable!("a manifest that is not refused has differences") };
+    Ok(Json(differences.iter().map(view_difference).collect()))
+}
+
+pub(super) async fn changes(Caller { office, .. }: Caller) -> Answer<Vec<json::Change>> {
+    let state = office.read().await?;
+    let changes = state.changes().iter().map(|change| json::Change {
+        at: change.at,
+        by: change.by.clone(),
+        difference: view_difference(&change.difference),
+    });
+    Ok(Json(changes.collect()))
+}
+
+fn view_difference(difference: &Difference) -> json::Difference {
+    let value = |text: &Option<String>| text.as_ref().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let Difference { subject, field, before, after } = difference;
+    json::Difference { subject: subject.clone(), field: field.clone(), before: value(before), after: value(after) }
+}

@@ -1,0 +1,184 @@
+//! Submitting, listing and cancelling jobs.
+
+use std::{io, sync::Arc};
+
+use axum::{
+    Json,
+    extract::{Path, Query},
+    http::HeaderMap,
+};
+use slotwise_model::{Clusters, Contract, Environment, JobId, JobSpec, JobState, Program, Shape, Span};
+use slotwise_planner::live::{Reasons, Waiting};
+use slotwise_rpc::LONG_POLL;
+use slotwise_state::{Attempt, Command, Job, Outcome, Presence, State, Submission};
+use tokio::{task::spawn_blocking, time::timeout};
+
+use super::{Answer, Caller};
+use crate::{json, office::Office};
+
+pub(super) async fn submit(caller: Caller, headers: HeaderMap, Json(new): Json<json::NewJob>) -> Answer<json::Submitted> {
+    let key = headers.get(json::IDEMPOTENCY_KEY).map(|key| String::from_utf8_lossy(key.as_bytes()).into());
+    let Outcome::Submitted(id) = caller.propose(Command::Submit(Box::new(submission(new, key)))).await? else {
+        unreachable!("a submission that is not refused makes a job")
+    };
+    let state = caller.office.consensus.state();
+    let warnings = state.job(id).ok().and_then(|job| protection_warning(&state, job)).into_iter().collect();
+    Ok(Json(json::Submitted { id, warnings }))
+}
+
+fn submission(new: json::NewJob, key: Option<String>) -> Submission {
+    let (shape, contract) = (Shape::default(), Contract::default());
+    let program_name = new.command.first().and_then(|program| program.rsplit('/').next()).unwrap_or_default();
+    let spec = JobSpec {
+        name: new.name.unwrap_or_else(|| program_name.chars().take(64).collect()),
+        program: Program {
+            command: new.command,
+            folder: new.folder.unwrap_or_else(|| "/".into()),
+            output: new.output,
+            split_stderr: new.split_stderr,
+        },
+        shape: Shape {
+            nodes: new.nodes.unwrap_or(shape.nodes),
+            gpus: new.gpus.unwrap_or(shape.gpus),
+            cpus: new.cpus,
+            memory: new.memory,
+            gpu_types: new.gpu_types,
+        },
+        clusters: match new.clusters {
+            named if named.is_empty() => Clusters::Default,
+            named if named.iter().any(|name| name.as_str() == json::ANY_CLUSTER) => Clusters::Any,
+            named => Clusters::Named(named),
+        },
+        priority: new.priority.unwrap_or_default(),
+        contract: Contract {
+            time_limit: new.time_limit.unwrap_or(contract.time_limit),
+            min_runtime: new.min_runtime,
+            resumable: new.resumable,
+            grace: new.grace.unwrap_or(contract.grace),
+        },
+        budget: new.budget,
+    };
+    Submission { key, spec, environment: Arc::new(Environment(new.env)) }
+}
+
+/// For a job that is protected for less than it asked, or for less than it may run.
+fn protection_warning(state: &State, job: &Job) -> Option<String> {
+    let (contract, protection) = (job.spec.contract, state.protection(job));
+    let then = if contract.resumable { "it is requeued" } else { "it ends, since it is not --resumable" };
+    if protection >= contract.time_limit {
+        None
+    } else if job.spec.budget.is_none() && !state.budgets().is_empty() {
+        Some(format!("the job has no --budget, so it is unprotected: it may be preempted at any time, and then {then}"))
+    } else if protection < contract.min_runtime.unwrap_or(Span::FOREVER) {
+        Some(format!("max_min_runtime lets the job be protected for only {protection}: if it is preempted after that, {then}"))
+    } else {
+        Some(format!("the job is protected for {protection}, less than its time limit: if it is preempted after that, {then}"))
+    }
+}
+
+pub(super) async fn list(caller: Caller, Query(filter): Query<json::JobFilter>) -> Answer<Vec<json::Job>> {
+    let (state, reasons) = (caller.office.read().await?, reasons(&caller.office));
+    let listing = spawn_blocking(move || {
+        let wanted = |job: &&Arc<Job>| {
+            (filter.all || !job.state.has_ended())
+                && job.service() == filter.service.as_ref()
+                && filter.user.as_ref().is_none_or(|user| job.owner == *user)
+        };
+        state.jobs().values().filter(wanted).map(|job| view(&state, &reasons, job)).collect()
+    });
+    Ok(Json(listing.await.map_err(io::Error::from)?))
+}
+
+pub(super) async fn show(caller: Caller, Path(id): Path<JobId>, Query(wait): Query<json::JobWait>) -> Answer<json::Job> {
+    let office = &caller.office;
+    let mut state = office.read().await?;
+    let has_come = |state: &State| {
+        let started = |job: &Job| wait.attempt.is_some_and(|number| job.attempt(number).is_some());
+        !wait.wait || state.jobs().get(&id).is_none_or(|job| job.state.has_ended() || started(job))
+    };
+    if !has_come(&state) {
+        state = timeout(LONG_POLL, office.until(has_come)).await.unwrap_or_else(|_| Ok(office.consensus.state()))?;
+    }
+    let (job, reasons) = (state.job(id)?.clone(), reasons(office));
+    Ok(Json(spawn_blocking(move || view(&state, &reasons, &job)).await.map_err(io::Error::from)?))
+}
+
+pub(super) async fn cancel(caller: Caller, Json(cancellation): Json<json::Cancellation>) -> Answer<json::Done> {
+    caller.order(Command::Cancel { jobs: cancellation.jobs }).await
+}
+
+pub(super) async fn protect(caller: Caller, Path(job): Path<JobId>, Json(protection): Json<json::Protection>) -> Answer<json::Done> {
+    caller.order(Command::Protect { job, up_to: protection.up_to }).await
+}
+
+fn reasons(office: &Office) -> Vec<Reasons> {
+    office.reasons.lock().unwrap().values().cloned().collect()
+}
+
+/// The first question to a plan's reasons walks the whole queue, so this is for a blocking thread.
+fn view(state: &State, reasons: &[Reasons], job: &Job) -> json::Job {
+    let (spec, pending) = (&job.spec, job.state == JobState::Pending);
+    // Of several clusters, the one that could start it first speaks.
+    let waiting = reasons.iter().filter(|_| pending).filter_map(|reasons| reasons.reason(job.id));
+    let waiting = waiting.min_by_key(|waiting| (waiting.expected_start.is_none(), waiting.expected_start));
+    json::Job {
+        id: job.id,
+        name: spec.name.clone(),
+        state: job.state,
+        attempt: job.attempts.len().max(1) as u32,
+        exit_code: job.exit_code(),
+        reason: if pending { waiting.map(Waiting::to_string) } else { job.attempts.last().and_then(|last| remark(state, job, last)) },
+        waiting: waiting.map(|waiting| serde_json::json!(waiting)),
+        user: job.owner.clone(),
+        budget: spec.budget.clone(),
+        service: job.service().cloned(),
+        command: spec.program.command.clone(),
+        folder: spec.program.folder.clone(),
+        output: spec.program.output.clone(),
+        split_stderr: spec.program.split_stderr,
+        nodes: spec.shape.nodes,
+        gpus: spec.shape.gpus,
+        cpus: spec.shape.cpus,
+        memory: spec.shape.memory,
+        gpu_types: spec.shape.gpu_types.clone(),
+        clusters: job.clusters.clone(),
+        priority: spec.priority,
+        time_limit: spec.contract.time_limit,
+        protection: state.protection(job),
+        resumable: spec.contract.resumable,
+        grace: spec.contract.grace,
+        submitted_at: job.submitted_at,
+        ended_at: job.ended_at,
+        attempts: job.attempts.iter().map(|attempt| view_attempt(state, attempt)).collect(),
+    }
+}
+
+fn remark(state: &State, job: &Job, last: &Attempt) -> Option<String> {
+    if job.state != JobState::Running {
+        // A job that was cancelled in the queue did not end with its last attempt.
+        return last.account_of_stop().filter(|_| job.state != JobState::Succeeded && job.ended_at == last.ended_at);
+    }
+    let waited_for = last.ranks.iter().filter(|rank| rank.exit.is_none()).map(|rank| &state.nodes()[&rank.block.node]);
+    let absent = waited_for.filter(|node| node.presence != Presence::Up).map(|node| format!("{} is silent", node.name));
+    let stopping = last.account_of_stop().map(|why| format!("stopping: {why}"));
+    stopping.into_iter().chain(absent.take(1)).reduce(|first, second| format!("{first}; {second}"))
+}
+
+fn view_attempt(state: &State, attempt: &Attempt) -> json::Attempt {
+    let ranks = attempt.ranks.iter().map(|rank| json::Rank {
+        node: rank.block.node.clone(),
+        gpus: rank.block.gpus.iter().collect(),
+        exit_code: rank.exit().and_then(|exit| exit.code()),
+    });
+    json::Attempt {
+        number: attempt.id.number,
+        cluster: attempt.account.cluster.clone(),
+        started_at: attempt.started_at,
+        protected_until: state.protected_until(attempt),
+        ended_at: attempt.ended_at,
+        exit_code: attempt.exit_code(),
+        reason: attempt.account_of_stop(),
+        port: attempt.port,
+        ranks: ranks.collect(),
+    }
+}

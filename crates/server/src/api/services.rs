@@ -1,0 +1,75 @@
+//! Services and their demand.
+
+use axum::{Json, extract::Path};
+use slotwise_model::{JobState, ServiceName, Timestamp};
+use slotwise_state::{Command, Service, State, StopCause, Target};
+
+use super::{Answer, Caller, endpoints};
+use crate::{json, office::Office};
+
+/// How far back to look for a replica that failed for good.
+const RECENT_JOBS: usize = 1000;
+
+pub(super) async fn list(Caller { office, .. }: Caller) -> Answer<Vec<json::Service>> {
+    let state = office.read().await?;
+    Ok(Json(state.services().values().map(|service| view(&office, &state, service)).collect()))
+}
+
+fn view(office: &Office, state: &State, service: &Service) -> json::Service {
+    let (spec, endpoints) = (&service.spec, endpoints::of(state, service));
+    let demand = office.outlook.borrow().demand.get(&spec.name).cloned();
+    let scrape_error = office.signals.lock().unwrap().get(&spec.name).and_then(|signals| signals.error.clone());
+    json::Service {
+        name: spec.name.clone(),
+        user: service.owner.clone(),
+        cluster: service.cluster.clone(),
+        budget: spec.budget.clone(),
+        revision: service.revision,
+        gpus_per_replica: spec.gpus_per_replica,
+        min_replicas: spec.min_replicas,
+        max_replicas: spec.max_replicas,
+        replicas: service.replicas.len(),
+        ready: endpoints.len(),
+        demand_gpus: demand.as_ref().and_then(|demand| demand.latest),
+        forecast_peak_gpus: demand.and_then(|demand| demand.forecast.bands.iter().map(|band| band.p95).reduce(f64::max)),
+        error: scrape_error.or_else(|| failure(state, service)),
+        endpoints,
+    }
+}
+
+/// How a replica last died, unless it or a later one has become ready since.
+fn failure(state: &State, service: &Service) -> Option<String> {
+    let recent = state.jobs().values().rev().take(RECENT_JOBS).filter(|job| job.service() == Some(&service.spec.name));
+    let replicas = recent.filter(|job| job.state != JobState::Cancelled);
+    let unready = replicas.take_while(|job| !job.current().is_some_and(|attempt| attempt.ready));
+    let mut attempts = unready.flat_map(|job| job.attempts.iter().rev());
+    let died = attempts.find(|attempt| matches!(attempt.cause(), Some(StopCause::RankFailed { .. })))?;
+    Some(format!("job {}: {}", died.id.job, died.account_of_stop()?))
+}
+
+pub(super) async fn delete(caller: Caller, Path(name): Path<ServiceName>) -> Answer<json::Done> {
+    caller.order(Command::Delete(Target::Service(name))).await
+}
+
+pub(super) async fn demand(Caller { office, .. }: Caller, Path(name): Path<ServiceName>) -> Answer<json::DemandHistory> {
+    let state = office.read().await?;
+    let Service { spec, history, .. } = &**state.service(&name)?;
+    let history = history.iter().map(|(&time, &gpus)| json::Sample { time, gpus }).collect();
+    Ok(Json(json::DemandHistory { now: office.consensus.now(), day: spec.day, step: spec.history_step(), history }))
+}
+
+pub(super) async fn push_demand(caller: Caller, Path(name): Path<ServiceName>, Json(new): Json<json::NewDemand>) -> Answer<json::Done> {
+    let (office, now) = (&caller.office, caller.office.consensus.now());
+    let state = office.consensus.state();
+    let present: Vec<(Timestamp, f32)> = new.gpus.map(|gpus| (now, gpus)).into_iter().collect();
+    state.check_demand(&caller.author, &name, &present)?;
+    if !new.history.is_empty() {
+        let samples = new.history.iter().map(|sample| (sample.time, sample.gpus)).collect();
+        caller.propose(Command::RecordDemand { service: name.clone(), samples }).await?;
+    }
+    if let Some(gpus) = new.gpus {
+        office.signals.lock().unwrap().entry(name.clone()).or_default().push(now, gpus.into());
+        office.remember_demand(state.service(&name)?, gpus).await?;
+    }
+    Ok(Json(json::Done {}))
+}

@@ -1,0 +1,23 @@
+//! The bodies of the HTTP API, which are also what the CLI prints with `--json`. `docs/api.md` describes them.
+//!
+//! These are public and kept for ever: fields are only ever added. They are apart from the stored types, so that each
+//! can change without the other.
+
+mod budgets;
+mod fleet;
+mod jobs;
+mod services;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::{budgets::*, fleet::*, jobs::*, services::*};
+
+/// The body of every answer that is not a success.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Problem {
+    pub error: String,
+}
+
+/// The body of a success that has nothing to say.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Done {}

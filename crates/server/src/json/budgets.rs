@@ -1,0 +1,82 @@
+//! Budgets and usage.
+
+use serde::{Deserialize, Serialize};
+use slotwise_model::{BudgetPath, BudgetSpec, ClusterName, Span, Timestamp, UserName};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct BudgetsQuery {
+    /// Unset, the caller's default.
+    pub cluster: Option<ClusterName>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Budget {
+    pub name: BudgetPath,
+    pub cluster: Option<ClusterName>,
+    pub lookback: Span,
+    /// Its part of the whole tree, from 0 to 1.
+    pub fraction: f64,
+    /// Over the look-back window, weighted by GPU type, with the budgets below it.
+    pub owed_gpu_hours: f64,
+    pub delivered_gpu_hours: f64,
+    pub held_gpus: f64,
+    /// Of two siblings, the one with the lower number goes first.
+    pub standing: f64,
+    /// As `apply` takes it.
+    pub spec: BudgetSpec,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct UsageQuery {
+    /// Both are moved out to whole hours. Unset, they are the look-back window.
+    pub from: Option<Timestamp>,
+    pub to: Option<Timestamp>,
+    /// Unset, the whole is one period.
+    pub period: Option<Period>,
+}
+
+/// Of the calendar, in UTC. Weeks begin on Monday.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Period {
+    Hour,
+    Day,
+    Week,
+    Month,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Usage {
+    pub from: Timestamp,
+    pub to: Timestamp,
+    pub rows: Vec<UsageRow>,
+    pub clusters: Vec<ClusterUsage>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct UsageRow {
+    /// When it begins.
+    pub period: Timestamp,
+    pub cluster: ClusterName,
+    pub budget: Option<BudgetPath>,
+    pub user: UserName,
+    pub gpu_hours: f64,
+    /// Weighted by GPU type. Free time is not charged.
+    pub charged_gpu_hours: f64,
+    pub free_gpu_hours: f64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ClusterUsage {
+    pub period: Timestamp,
+    pub cluster: ClusterName,
+    pub installed_gpu_hours: f64,
+    /// Available over installed.
+    pub availability: f64,
+    /// Held over available.
+    pub occupancy: f64,
+    /// Held by free jobs over held.
+    pub free_share: f64,
+}

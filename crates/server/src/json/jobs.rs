@@ -1,0 +1,149 @@
+//! Jobs.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use slotwise_model::{
+    BudgetPath, ClusterName, Cpus, GpuType, JobId, JobState, Memory, NodeName, Priority, ServiceName, Span, Timestamp,
+    UserName,
+};
+pub use slotwise_rpc::Stream;
+
+/// In `clusters`, this stands for all of them.
+pub const ANY_CLUSTER: &str = "any";
+pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
+/// On output: `true` if nothing will ever follow it.
+pub const OUTPUT_COMPLETE: &str = "slotwise-complete";
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct NewJob {
+    pub command: Vec<String>,
+    pub name: Option<String>,
+    pub folder: Option<String>,
+    pub env: BTreeMap<String, String>,
+    pub output: Option<String>,
+    pub split_stderr: bool,
+    pub nodes: Option<u32>,
+    pub gpus: Option<u32>,
+    pub cpus: Option<Cpus>,
+    pub memory: Option<Memory>,
+    pub gpu_types: Vec<GpuType>,
+    pub clusters: Vec<ClusterName>,
+    pub priority: Option<Priority>,
+    pub time_limit: Option<Span>,
+    pub min_runtime: Option<Span>,
+    pub resumable: bool,
+    pub grace: Option<Span>,
+    pub budget: Option<BudgetPath>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Submitted {
+    pub id: JobId,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Job {
+    pub id: JobId,
+    pub name: String,
+    pub state: JobState,
+    /// The latest attempt, or 1 before the first.
+    pub attempt: u32,
+    pub exit_code: Option<i32>,
+    /// Why it waits, is stopping or did not succeed, in words.
+    pub reason: Option<String>,
+    /// Why it waits, as data.
+    pub waiting: Option<serde_json::Value>,
+    pub user: UserName,
+    pub budget: Option<BudgetPath>,
+    /// Set for a service's replica.
+    pub service: Option<ServiceName>,
+    pub command: Vec<String>,
+    pub folder: String,
+    pub output: Option<String>,
+    pub split_stderr: bool,
+    pub nodes: u32,
+    /// On each node.
+    pub gpus: u32,
+    pub cpus: Option<Cpus>,
+    pub memory: Option<Memory>,
+    pub gpu_types: Vec<GpuType>,
+    /// Empty is any.
+    pub clusters: Vec<ClusterName>,
+    pub priority: Priority,
+    pub time_limit: Span,
+    /// How long each attempt is safe from preemption.
+    pub protection: Span,
+    pub resumable: bool,
+    pub grace: Span,
+    pub submitted_at: Timestamp,
+    pub ended_at: Option<Timestamp>,
+    pub attempts: Vec<Attempt>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Attempt {
+    pub number: u32,
+    pub cluster: ClusterName,
+    pub started_at: Timestamp,
+    pub protected_until: Timestamp,
+    pub ended_at: Option<Timestamp>,
+    pub exit_code: Option<i32>,
+    /// Why it was stopped, or how it failed.
+    pub reason: Option<String>,
+    pub port: u16,
+    pub ranks: Vec<Rank>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Rank {
+    pub node: NodeName,
+    pub gpus: Vec<u32>,
+    pub exit_code: Option<i32>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct JobFilter {
+    /// Jobs that have ended too.
+    pub all: bool,
+    pub user: Option<UserName>,
+    /// This service's replicas, in place of submitted jobs.
+    pub service: Option<ServiceName>,
+}
+
+/// What to wait for before answering, for up to 10 s.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct JobWait {
+    /// For the job to end.
+    pub wait: bool,
+    /// With `wait`: or for this attempt to start.
+    pub attempt: Option<u32>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct OutputQuery {
+    /// Unset, the latest.
+    pub attempt: Option<u32>,
+    pub rank: u32,
+    pub stream: Stream,
+    pub offset: u64,
+    /// Whether to wait up to 10 s for more.
+    pub wait: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Cancellation {
+    pub jobs: Vec<JobId>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Protection {
+    pub up_to: Span,
+}

@@ -1,0 +1,59 @@
+//! Services, their demand and their endpoints.
+
+use serde::{Deserialize, Serialize};
+use slotwise_model::{BudgetPath, ClusterName, JobId, NodeName, ServiceName, Span, Timestamp, UserName};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Service {
+    pub name: ServiceName,
+    pub user: UserName,
+    pub cluster: ClusterName,
+    pub budget: Option<BudgetPath>,
+    pub revision: u32,
+    pub gpus_per_replica: u32,
+    pub min_replicas: u32,
+    pub max_replicas: u32,
+    /// Those that hold or are about to hold GPUs, whether warming, ready or stopping.
+    pub replicas: usize,
+    pub ready: usize,
+    /// Unset while the signal is missing.
+    pub demand_gpus: Option<f64>,
+    /// The highest upper quantile of the next day.
+    pub forecast_peak_gpus: Option<f64>,
+    /// Why demand cannot be scraped, or why a replica failed.
+    pub error: Option<String>,
+    pub endpoints: Vec<Endpoint>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub service: ServiceName,
+    /// Host and port.
+    pub address: String,
+    pub node: NodeName,
+    pub job: JobId,
+}
+
+/// Either the demand now, or samples of the past, or both.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct NewDemand {
+    pub gpus: Option<f32>,
+    pub history: Vec<Sample>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Sample {
+    pub time: Timestamp,
+    pub gpus: f32,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct DemandHistory {
+    pub now: Timestamp,
+    pub day: Span,
+    pub step: Span,
+    /// The peak of each step that has one.
+    pub history: Vec<Sample>,
+}

@@ -1,0 +1,73 @@
+//! The actor that opens the office when this replica leads, and staffs it for the clusters and services that exist.
+
+use std::{collections::BTreeMap, fmt::Display, sync::Arc};
+
+use ractor::{Actor, ActorProcessingErr, ActorRef};
+use slotwise_model::{ClusterName, ServiceName};
+use slotwise_rpc::supervision::{Handled, Supervised, notify_of};
+
+use crate::{
+    forecaster::Forecaster,
+    office::Office,
+    planner::{PlannerActor, Prompt},
+    replica::Replica,
+    timekeeper::Timekeeper,
+};
+
+#[derive(Clone)]
+pub(crate) struct Leader(pub Replica);
+
+pub(crate) struct Staff {
+    office: Arc<Office>,
+    _timekeeper: Supervised<()>,
+    planners: BTreeMap<ClusterName, Supervised<Prompt>>,
+    forecasters: BTreeMap<ServiceName, Supervised<()>>,
+}
+
+impl Actor for Leader {
+    type Msg = Handled;
+    type State = Option<Staff>;
+    type Arguments = ();
+
+    async fn pre_start(&self, myself: ActorRef<Handled>, (): ()) -> Result<Option<Staff>, ActorProcessingErr> {
+        notify_of(&myself, self.0.consensus.watch_reign(), |handled| handled);
+        notify_of(&myself, self.0.consensus.watch_state(), |handled| handled);
+        Ok(None)
+    }
+
+    async fn handle(&self, _: ActorRef<Handled>, _handled: Handled, staff: &mut Option<Staff>) -> Result<(), ActorProcessingErr> {
+        let (consensus, reign) = (&self.0.consensus, self.0.consensus.reign());
+        if staff.as_ref().map(|staff| staff.office.reign) != reign {
+            *staff = None;
+            let office = reign.map(|reign| Arc::new(Office::open(consensus.clone(), reign)));
+            self.0.office.send_replace(office.clone());
+            if let Some(office) = office {
+                let _timekeeper = Supervised::spawn("timekeeper", Timekeeper(office.clone())).await;
+                *staff = Some(Staff { office, _timekeeper, planners: BTreeMap::new(), forecasters: BTreeMap::new() });
+            }
+        }
+        let (Some(Staff { office, planners, forecasters, .. }), state) = (staff, consensus.state()) else { return Ok(()) };
+        let planner = |cluster| PlannerActor { office: office.clone(), cluster };
+        employ("planner", planners, state.clusters().into_iter().collect(), planner).await;
+        let forecaster = |service| Forecaster { office: office.clone(), service };
+        employ("forecaster", forecasters, state.services().keys().collect(), forecaster).await;
+        office.reasons.lock().unwrap().retain(|cluster, _| planners.contains_key(cluster));
+        office.signals.lock().unwrap().retain(|service, _| forecasters.contains_key(service));
+        Ok(())
+    }
+}
+
+/// Leaves exactly one actor for each of `wanted`, which is sorted.
+async fn employ<Key: Ord + Clone + Display, A: Actor<Arguments = ()> + Clone>(
+    role: &str,
+    actors: &mut BTreeMap<Key, Supervised<A::Msg>>,
+    wanted: Vec<&Key>,
+    make: impl Fn(Key) -> A,
+) {
+    actors.retain(|key, _| wanted.binary_search(&key).is_ok());
+    for key in wanted {
+        if !actors.contains_key(key) {
+            actors.insert(key.clone(), Supervised::spawn(format!("{role} of {key}"), make(key.clone())).await);
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! One replica of the control plane: its actors, and what it serves to agents and clients. Internal to Slotwise: no
+//! Rust interface here is stable, though the JSON in [`json`] is.
+//!
+//! A follower only replicates and redirects. When a replica becomes the working leader it opens an office, which holds
+//! what is not worth a place in the log, and starts the actors that work there: a timekeeper, a planner for each
+//! cluster and a forecaster for each service. All of that is dropped when its reign ends.
+
+mod agents;
+mod api;
+mod demand;
+mod forecaster;
+pub mod json;
+mod leader;
+mod office;
+mod planner;
+mod replica;
+mod telemetry;
+mod timekeeper;
+mod token;
+
+pub use replica::{ServerError, Settings, run};
+pub use token::Token;
