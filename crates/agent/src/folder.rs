@@ -13,7 +13,7 @@
 use std::{
     collections::BTreeMap,
     fs::{self, File},
-    io::{self, Write},
+    io,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     process::Stdio,
@@ -27,7 +27,7 @@ use rustix::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use slotwise_model::{AgentId, AttemptId, ControlPlaneId, Exit, JobId, Launch, NodeName, Span};
 use slotwise_rpc::{Stream, codec};
-use tokio::io::{Interest, unix::AsyncFd};
+use tokio::{io::Interest, net::unix::pipe};
 
 use crate::AgentError;
 
@@ -176,7 +176,7 @@ impl AttemptFolder {
             OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC,
             Mode::empty(),
         ) {
-            Ok(orders) => Ok(Some(Shim(AsyncFd::with_interest(orders.into(), Interest::ERROR | Interest::WRITABLE)?))),
+            Ok(orders) => Ok(Some(Shim(pipe::Sender::from_owned_fd(orders)?))),
             Err(Errno::NXIO | Errno::NOENT) => Ok(None),
             Err(other) => Err(other.into()),
         }
@@ -214,7 +214,7 @@ impl AttemptFolder {
 }
 
 /// The way to a shim that was alive when it was found.
-pub(crate) struct Shim(AsyncFd<File>);
+pub(crate) struct Shim(pipe::Sender);
 
 impl Shim {
     pub const STOP: u8 = b's';
@@ -230,7 +230,7 @@ impl Shim {
 
     fn order(&self, order: u8) {
         // It fails only if the shim has gone, or has thousands of orders unread.
-        let _ = self.0.get_ref().write(&[order]);
+        let _ = rustix::io::write(&self.0, &[order]);
     }
 
     pub async fn gone(&self) {

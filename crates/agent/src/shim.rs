@@ -80,7 +80,10 @@ fn spawn(intent: &Intent, attempt_folder: &Path) -> Result<Pid, String> {
     let name = words.next().ok_or("it has no command")?;
     let gpus: Vec<_> = launch.resources.gpus.iter().map(|index| index.to_string()).collect();
     let mut command = Command::new(&name);
-    command.args(words).current_dir(folder).process_group(0).env_clear().envs(&launch.environment.0).envs([
+    command.args(words).current_dir(folder).process_group(0).env_clear();
+    // A service, or a job sent through the API, may name no environment at all.
+    command.envs(["PATH", "HOME", "LANG"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+    command.envs(&launch.environment.0).envs([
         ("PWD", program.folder.clone()),
         ("SLOTWISE_JOB_ID", attempt.job.to_string()),
         ("SLOTWISE_ATTEMPT", attempt.number.to_string()),

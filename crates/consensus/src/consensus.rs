@@ -35,6 +35,8 @@ pub(crate) type Raft = openraft::Raft<Types, Machine>;
 const LOG_BYTES_MAX: usize = 64 << 20;
 /// Longer than any commit under a working quorum, and short enough that a client still has time to try elsewhere.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Entries that a follower may have yet to apply and still count as current: a busy moment, not a catching up.
+const LAG_MAX: u64 = 16;
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -192,6 +194,14 @@ impl Consensus {
     /// What this replica has applied, which may be behind.
     pub fn state(&self) -> Arc<State> {
         self.0.state.borrow().clone()
+    }
+
+    /// What this replica has applied, if it hears a leader and is not far behind it.
+    pub fn current_state(&self) -> Option<Arc<State>> {
+        let metrics = self.metrics();
+        let [committed, applied] =
+            [metrics.cluster_committed, metrics.last_applied].map(|id| id.map_or(0, |id| id.index));
+        self.leader().filter(|_| committed <= applied + LAG_MAX).map(|_| self.state())
     }
 
     pub fn watch_state(&self) -> watch::Receiver<Arc<State>> {

@@ -55,7 +55,7 @@ pub(crate) struct Alarm(watch::Sender<Option<Failure>>);
 impl Alarm {
     /// Returns the same as the error that openraft wants.
     pub fn raise(&self, failure: Failure) -> std::io::Error {
-        self.0.send_modify(|first| drop(first.get_or_insert(failure.clone())));
+        self.0.send_modify(|first| _ = first.get_or_insert(failure.clone()));
         std::io::Error::other(failure)
     }
 

@@ -49,6 +49,11 @@ impl Policy {
         self.keep_jobs.unwrap_or(Span::from_days(7))
     }
 
+    /// Where a user's jobs go unless they name another cluster.
+    pub fn cluster_of(&self, user: &UserName) -> Option<&ClusterName> {
+        self.user_clusters.get(user).or(self.default_cluster.as_ref())
+    }
+
     /// What an hour on one such GPU is charged, in GPU-hours.
     pub fn gpu_weight(&self, gpu_type: Option<&GpuType>) -> f64 {
         gpu_type.and_then(|gpu_type| self.gpu_weights.get(gpu_type)).copied().unwrap_or(1.0)

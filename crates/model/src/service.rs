@@ -169,6 +169,11 @@ impl ServiceSpec {
             != (&other.command, &other.folder, &other.env, &other.budget, other.shape())
     }
 
+    /// How much demand history is stored: six weeks give a weekly profile enough samples, and let an old one fade.
+    pub fn history_kept(day: Span) -> Span {
+        Span::from_millis(day.as_millis().saturating_mul(42))
+    }
+
     /// The spacing of its stored demand history: 10 minutes in a real day.
     pub fn history_step(&self) -> Span {
         Span::from_millis((self.day.as_millis() / 144).max(1))

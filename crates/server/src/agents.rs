@@ -50,7 +50,13 @@ impl NodeLink {
 }
 
 impl Control for NodeLink {
-    async fn join(self, _: Context, who: Identity, spec: NodeSpec, serves: Option<ControlPlaneId>) -> Result<ControlPlaneId, Declined> {
+    async fn join(
+        self,
+        _: Context,
+        who: Identity,
+        spec: NodeSpec,
+        serves: Option<ControlPlaneId>,
+    ) -> Result<ControlPlaneId, Declined> {
         let office = self.office(LONG_POLL).await?;
         let state = office.consensus.state();
         let id = state.id().ok_or(Declined::NotLeader)?;
@@ -70,7 +76,10 @@ impl Control for NodeLink {
         let office = self.office(Duration::ZERO).await?;
         let (state, now) = (office.consensus.state(), office.consensus.now());
         let node = state.node_of(&who.node, who.agent).map_err(refused)?;
-        let contact = Contact { heard: Instant::now(), skew_millis: heartbeat.sent_at.as_millis().saturating_sub(now.as_millis()) };
+        let contact = Contact {
+            heard: Instant::now(),
+            skew_millis: heartbeat.sent_at.as_millis().saturating_sub(now.as_millis()),
+        };
         office.contacts.lock().unwrap().insert(who.node.clone(), contact);
         for (attempt, load) in heartbeat.loads.into_iter().filter(|(attempt, _)| node.holdings.contains_key(attempt)) {
             if let Some(service) = state.jobs().get(&attempt.job).and_then(|job| job.service()) {

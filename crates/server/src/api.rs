@@ -127,7 +127,8 @@ impl FromRequestParts<Replica> for Caller {
 
     async fn from_request_parts(request: &mut Parts, replica: &Replica) -> Result<Self, ApiError> {
         let Some(office) = replica.office_within(Duration::ZERO).await else {
-            let leader = replica.consensus.leader().filter(|leader| leader != replica.consensus.me()).ok_or(Unavailable)?;
+            let leader =
+                replica.consensus.leader().filter(|leader| leader != replica.consensus.me()).ok_or(Unavailable)?;
             let path = request.uri.path_and_query().map_or("/", |path| path.as_str());
             return Err(ApiError::Elsewhere { url: format!("http://{}{path}", leader.api) });
         };
@@ -146,7 +147,8 @@ impl Caller {
 }
 
 fn authenticate(headers: &HeaderMap, state: &State) -> Result<Author, ApiError> {
-    let (scheme, token) = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' ')).unzip();
+    let (scheme, token) =
+        headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' ')).unzip();
     let token = token.filter(|_| scheme.is_some_and(|scheme| scheme.eq_ignore_ascii_case("bearer")));
     let credential = token.and_then(|token| state.credential(&Token(token.trim().into()).digest()));
     credential.cloned().map(Author::User).ok_or(ApiError::Unauthenticated)

@@ -46,7 +46,9 @@ impl Signals {
 
     fn scraped(&mut self, spec: &ServiceSpec, serving: &[AttemptId], now: Timestamp) -> Option<f64> {
         self.loads.retain(|replica, (at, _)| serving.contains(replica) && now.since(*at) <= READING_LASTS);
-        let failure = |(replica, (_, load)): (&AttemptId, &(_, Load))| Some(format!("job {}: {}", replica.job, load.as_ref().err()?));
+        let failure = |(replica, (_, load)): (&AttemptId, &(_, Load))| {
+            Some(format!("job {}: {}", replica.job, load.as_ref().err()?))
+        };
         self.error = self.loads.iter().find_map(failure);
         let readings: Vec<f64> = self.loads.values().filter_map(|(_, load)| load.clone().ok()).collect();
         let scrape = spec.scrape.as_ref().filter(|_| !readings.is_empty())?;

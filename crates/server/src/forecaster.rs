@@ -44,7 +44,8 @@ impl Actor for Forecaster {
         if let Ok(service) = state.service(name) {
             interval = service.spec.history_step().clamp(INTERVAL_MIN, INTERVAL_MAX);
             let serving = serving(&state, service);
-            let latest = office.signals.lock().unwrap().entry(name.clone()).or_default().demand(&service.spec, &serving, now);
+            let latest =
+                office.signals.lock().unwrap().entry(name.clone()).or_default().demand(&service.spec, &serving, now);
             if let Some(gpus) = latest {
                 // It fails only as the reign ends.
                 let _ = office.remember_demand(service, gpus as f32).await;
@@ -63,9 +64,15 @@ impl Actor for Forecaster {
 }
 
 /// Forecasts again only after a new sample, a new step or a new spec.
-async fn forecast(service: Arc<Service>, now: Timestamp, made: &mut Option<Made>) -> Result<Arc<Forecast>, ActorProcessingErr> {
+async fn forecast(
+    service: Arc<Service>,
+    now: Timestamp,
+    made: &mut Option<Made>,
+) -> Result<Arc<Forecast>, ActorProcessingErr> {
     let step = service.step_of(now);
-    let same = |made: &&Made| made.step == step && made.service.history.ptr_eq(&service.history) && made.service.spec == service.spec;
+    let same = |made: &&Made| {
+        made.step == step && made.service.history.ptr_eq(&service.history) && made.service.spec == service.spec
+    };
     if let Some(made) = made.as_ref().filter(same) {
         return Ok(made.forecast.clone());
     }

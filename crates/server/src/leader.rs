@@ -35,7 +35,12 @@ impl Actor for Leader {
         Ok(None)
     }
 
-    async fn handle(&self, _: ActorRef<Handled>, _handled: Handled, staff: &mut Option<Staff>) -> Result<(), ActorProcessingErr> {
+    async fn handle(
+        &self,
+        _: ActorRef<Handled>,
+        _handled: Handled,
+        staff: &mut Option<Staff>,
+    ) -> Result<(), ActorProcessingErr> {
         let (consensus, reign) = (&self.0.consensus, self.0.consensus.reign());
         if staff.as_ref().map(|staff| staff.office.reign) != reign {
             *staff = None;
@@ -46,7 +51,9 @@ impl Actor for Leader {
                 *staff = Some(Staff { office, _timekeeper, planners: BTreeMap::new(), forecasters: BTreeMap::new() });
             }
         }
-        let (Some(Staff { office, planners, forecasters, .. }), state) = (staff, consensus.state()) else { return Ok(()) };
+        let (Some(Staff { office, planners, forecasters, .. }), state) = (staff, consensus.state()) else {
+            return Ok(());
+        };
         let planner = |cluster| PlannerActor { office: office.clone(), cluster };
         employ("planner", planners, state.clusters().into_iter().collect(), planner).await;
         let forecaster = |service| Forecaster { office: office.clone(), service };

@@ -50,7 +50,12 @@ impl Actor for PlannerActor {
         Ok(Planning::default())
     }
 
-    async fn handle(&self, myself: ActorRef<Prompt>, _prompt: Prompt, planning: &mut Planning) -> Result<(), ActorProcessingErr> {
+    async fn handle(
+        &self,
+        myself: ActorRef<Prompt>,
+        _prompt: Prompt,
+        planning: &mut Planning,
+    ) -> Result<(), ActorProcessingErr> {
         let (office, cluster, started) = (&self.office, self.cluster.clone(), Instant::now());
         let (state, outlook, now) = (office.consensus.state(), office.outlook.borrow().clone(), office.consensus.now());
         let mut planner = mem::take(&mut planning.planner);

@@ -27,7 +27,9 @@ pub struct Settings {
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServerError {
-    #[error("{0} is not a loopback address. Connections are not encrypted, so a replica listens only on 127.x.x.x or ::1")]
+    #[error(
+        "{0} is not a loopback address. Connections are not encrypted, so a replica listens only on 127.x.x.x or ::1"
+    )]
     NotLoopback(SocketAddr),
     #[error("cannot listen on {0}: {1}")]
     Listen(SocketAddr, io::Error),

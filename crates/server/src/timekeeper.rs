@@ -29,7 +29,8 @@ impl Actor for Timekeeper {
         let (office, state) = (&self.0, self.0.consensus.state());
         let nodes: Vec<_> = {
             let contacts = office.contacts.lock().unwrap();
-            let quiet = |name| contacts.get(name).map_or(office.opened, |contact| contact.heard).elapsed() > SILENT_AFTER;
+            let quiet =
+                |name| contacts.get(name).map_or(office.opened, |contact| contact.heard).elapsed() > SILENT_AFTER;
             let silent = state.nodes().values().filter(|node| node.presence == Presence::Up && quiet(&node.name));
             silent.map(|node| node.name.clone()).collect()
         };

@@ -1,35 +1,150 @@
-//! The subcommands. Each lives in its own file, with a clap `Args` and a `run`.
+//! The subcommands. Each file has one, or a few that belong together, with their clap arguments.
 
+mod agent;
+mod apply;
+mod budgets;
+mod dev;
 mod estimate;
 mod forecast;
 mod import;
+pub mod init;
+mod jobs;
+mod logs;
+mod nodes;
 mod plan;
+mod replay;
+mod run;
+mod server;
+mod services;
+mod show;
 mod simulate;
+mod status;
+mod submit;
+mod token;
+mod usage;
+mod wait;
+
+use std::path::PathBuf;
 
 use clap::Subcommand;
+use slotwise_model::NodeName;
+
+use crate::terminal::Format;
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Forecast the next day of demand from its history
-    Forecast(forecast::Args),
+    /// Run a control plane with simulated GPUs on this machine
+    Dev(dev::Args),
+
+    /// Queue a job, and print its id
+    Submit(Box<submit::Args>),
+    /// Queue a job, show its output, and exit with its code
+    Run(Box<run::Args>),
+    /// Wait for jobs to end; succeed if they all did
+    Wait(wait::Args),
+    /// Stop jobs, or take them out of the queue
+    Cancel(jobs::CancelArgs),
+    /// Print a job's output
+    Logs(logs::Args),
+    /// Describe a job, its attempts, and why it waits or ended
+    Show(show::Args),
+    /// List jobs that are pending or running
+    Jobs(jobs::Args),
     /// Estimate how long jobs will run
     Estimate(Box<estimate::Args>),
-    /// Turn Slurm's accounting into a workload to simulate
-    Import(import::Args),
+
+    /// Set the policy, budgets and services from a file
+    Apply(apply::Args),
+    /// Remove a service, a budget or a node
+    #[command(subcommand)]
+    Delete(apply::Delete),
+    /// List changes to the policy, budgets and services, and who made them
+    Changes(Format),
+    /// List services, with their replicas and demand
+    Services(Format),
+    /// Tell a service its demand, now or in the past
+    Demand(services::DemandArgs),
+    /// Forecast the next day of demand from its history
+    Forecast(forecast::Args),
+    /// Show the tree of budgets, and how each stands
+    Budgets(budgets::Args),
+    /// Change a budget
+    #[command(subcommand)]
+    Budget(budgets::BudgetCommand),
+    /// Report GPU time by budget, user, cluster and period
+    Usage(usage::Args),
+    /// Let one job be protected for longer than the policy allows
+    Protect(jobs::ProtectArgs),
+
+    /// Show the leader, the replicas and the totals
+    Status(Format),
+    /// List nodes
+    Nodes(Format),
+    /// Give a node no new work, and empty it as contracts run out
+    Drain(nodes::DrainArgs),
+    /// Put a drained node back in service
+    Undrain { node: NodeName },
+    /// Act on a node
+    #[command(subcommand)]
+    Node(nodes::NodeCommand),
+    /// Manage tokens
+    #[command(subcommand)]
+    Token(token::Command),
+    /// Found a control plane, once
+    Init(init::Args),
+    /// Run a replica of the control plane
+    Server(server::Args),
+    /// Run a node's agent
+    Agent(agent::Args),
+    #[command(hide = true)]
+    Shim { folder: PathBuf },
+
     /// Lay a problem file's jobs and services over its horizon
     Plan(plan::Args),
-    /// Run a workload through the scheduler on a virtual clock
+    /// Replay a workload through the scheduler on a virtual clock
     Simulate(simulate::Args),
+    /// Turn Slurm's accounting into a workload to simulate
+    Import(import::Args),
+    /// Submit a trace to a live control plane as sleeping processes
+    Replay(replay::Args),
 }
 
 impl Command {
     pub fn run(self) -> anyhow::Result<()> {
         match self {
-            Self::Forecast(args) => forecast::run(args),
+            Self::Dev(args) => dev::run(args),
+            Self::Submit(args) => submit::run(*args),
+            Self::Run(args) => run::run(*args),
+            Self::Wait(args) => wait::run(args),
+            Self::Cancel(args) => jobs::cancel(args),
+            Self::Logs(args) => logs::run(args),
+            Self::Show(args) => show::run(args),
+            Self::Jobs(args) => jobs::run(args),
             Self::Estimate(args) => estimate::run(*args),
-            Self::Import(args) => import::run(args),
+            Self::Apply(args) => apply::run(args),
+            Self::Delete(target) => apply::delete(target),
+            Self::Changes(format) => apply::changes(format),
+            Self::Services(format) => services::run(format),
+            Self::Demand(args) => services::demand(args),
+            Self::Forecast(args) => forecast::run(args),
+            Self::Budgets(args) => budgets::run(args),
+            Self::Budget(command) => budgets::budget(command),
+            Self::Usage(args) => usage::run(args),
+            Self::Protect(args) => jobs::protect(args),
+            Self::Status(format) => status::run(format),
+            Self::Nodes(format) => nodes::run(format),
+            Self::Drain(args) => nodes::drain(args),
+            Self::Undrain { node } => nodes::undrain(&node),
+            Self::Node(command) => nodes::node(command),
+            Self::Token(command) => token::run(command),
+            Self::Init(args) => init::run(args),
+            Self::Server(args) => server::run(args),
+            Self::Agent(args) => agent::run(args),
+            Self::Shim { folder } => Ok(slotwise_agent::shim::run(folder)?),
             Self::Plan(args) => plan::run(args),
             Self::Simulate(args) => simulate::run(args),
+            Self::Import(args) => import::run(args),
+            Self::Replay(args) => replay::run(args),
         }
     }
 }

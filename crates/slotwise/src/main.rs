@@ -1,7 +1,12 @@
 //! The one binary: arguments in, output out.
 
+mod client;
 mod commands;
-pub mod terminal;
+mod config;
+mod daemon;
+mod sandbox;
+mod stand_in;
+mod terminal;
 mod timeline;
 
 use std::process::ExitCode;
@@ -10,14 +15,14 @@ use clap::Parser;
 
 /// A GPU scheduler and control plane whose failovers never stop a job.
 #[derive(Parser)]
-#[command(version, arg_required_else_help = true)]
+#[command(version)]
 struct Cli {
     #[command(subcommand)]
-    command: Option<commands::Command>,
+    command: commands::Command,
 }
 
 fn main() -> ExitCode {
-    let Err(error) = Cli::parse().command.map_or(Ok(()), commands::Command::run) else { return ExitCode::SUCCESS };
+    let Err(error) = Cli::parse().command.run() else { return ExitCode::SUCCESS };
     // A refusal is one message, with no backtrace even where RUST_BACKTRACE is set.
     format!("error: {error:#}").lines().for_each(|line| eprintln!("{}", terminal::safe(line)));
     ExitCode::FAILURE

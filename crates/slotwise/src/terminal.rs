@@ -21,6 +21,30 @@ pub fn print_json(value: &impl Serialize) -> io::Result<()> {
     })
 }
 
+/// The choice that every command with a table offers.
+#[derive(Clone, Copy, clap::Args)]
+pub struct Format {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Format {
+    pub fn print<Text: fmt::Display>(self, value: &impl Serialize, text: impl FnOnce() -> Text) -> anyhow::Result<()> {
+        Ok(if self.json { print_json(value) } else { print(text()) }?)
+    }
+}
+
+pub fn or_dash(value: &Option<impl fmt::Display>) -> String {
+    value.as_ref().map_or("-".into(), ToString::to_string)
+}
+
+/// A line for each label that has a value. The values are made [`safe`].
+pub fn fields(fields: &[(&str, Option<String>)]) -> String {
+    let width = fields.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
+    fields.iter().filter_map(|(label, value)| Some(format!("{label:width$}  {}\n", safe(value.as_ref()?)))).collect()
+}
+
 /// Lends buffered stdout to `produce`.
 pub fn write(produce: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
     let mut out = BufWriter::new(QuietPipe(io::stdout().lock()));

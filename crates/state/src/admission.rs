@@ -94,9 +94,8 @@ impl State {
     }
 
     pub(crate) fn resolve_clusters(&self, user: &UserName, asked: &Clusters) -> Result<Vec<ClusterName>, Refusal> {
-        let default = self.policy.user_clusters.get(user).or(self.policy.default_cluster.as_ref());
         let named = match asked {
-            Clusters::Default => default.cloned().into_iter().collect(),
+            Clusters::Default => self.policy.cluster_of(user).cloned().into_iter().collect(),
             Clusters::Any => Vec::new(),
             Clusters::Named(named) => named.clone(),
         };

@@ -156,7 +156,7 @@ pub enum Outcome {
 }
 
 impl Author {
-    pub(crate) fn name(&self) -> UserName {
+    pub fn name(&self) -> UserName {
         match self {
             Self::Scheduler => "slotwise".parse().expect("a valid name"),
             Self::User(credential) => credential.user.clone(),

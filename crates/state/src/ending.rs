@@ -149,7 +149,7 @@ fn verdict(job: &Job, attempt: &Attempt) -> JobState {
     match cause {
         StopCause::Cancelled { .. } | StopCause::Retired => JobState::Cancelled,
         StopCause::TimeLimit => JobState::TimedOut,
-        StopCause::RankFailed { rank } if attempt.ranks[*rank as usize].exit() != Some(&Exit::Vanished) => {
+        StopCause::RankFailed { rank } if attempt.ranks[*rank as usize].exit().is_some_and(is_own_fault) => {
             JobState::Failed
         }
         StopCause::Preempted { .. } | StopCause::Drained { .. } => again_or(JobState::Preempted),
@@ -158,6 +158,11 @@ fn verdict(job: &Job, attempt: &Attempt) -> JobState {
         | StopCause::NodeLost { .. }
         | StopCause::StartTimeout { .. } => again_or(JobState::Failed),
     }
+}
+
+/// Of an exit that no order asked for. The other kinds are the node's doing.
+fn is_own_fault(exit: &Exit) -> bool {
+    matches!(exit, Exit::Finished { .. } | Exit::LaunchFailed { .. })
 }
 
 /// An attempt that no node has confirmed is requeued, resumable or not, if it turns out never to have run.

@@ -178,6 +178,7 @@ impl Attempt {
         Some(match failed.exit()? {
             Exit::LaunchFailed { reason } => format!("{who} could not start: {reason}"),
             Exit::Vanished | Exit::NeverRan => format!("{who} vanished: {node} restarted, or the shim was killed"),
+            Exit::Stopped { .. } => format!("{who} was stopped when {node} shut down"),
             exit => format!("{who} exited with code {}", exit.code()?),
         })
     }

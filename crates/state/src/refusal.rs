@@ -66,7 +66,7 @@ pub enum Refusal {
 const NAMES_SHOWN_MAX: usize = 12;
 
 impl Refusal {
-    pub(crate) fn invalid(field: impl Display, problem: impl Display) -> Self {
+    pub fn invalid(field: impl Display, problem: impl Display) -> Self {
         Self::Invalid { field: field.to_string(), problem: problem.to_string() }
     }
 

@@ -8,8 +8,6 @@ use slotwise_model::{ClusterName, JobId, ServiceName, ServiceSpec, Span, Timesta
 
 use crate::{Author, Job, Outcome, Refusal, State, refusal::require};
 
-/// Six weeks give a weekly profile enough samples, and let an old one fade.
-const HISTORY_DAYS: i64 = 42;
 const DEMAND_GPUS_MAX: f32 = 1e7;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -29,6 +27,11 @@ pub struct Service {
 }
 
 impl Service {
+    /// When the step of its history that holds `time` begins.
+    pub fn step_of(&self, time: Timestamp) -> Timestamp {
+        time - Span::from_millis(time.as_millis().rem_euclid(self.spec.history_step().as_millis()))
+    }
+
     pub(crate) fn note_swap(swaps: &mut Vector<(Timestamp, u32)>, window: Span, now: Timestamp, gpus: u32) {
         while swaps.front().is_some_and(|&(at, _)| at + window <= now) {
             swaps.pop_front();
@@ -68,13 +71,12 @@ impl State {
         self.check_demand(author, name, samples)?;
         let now = self.now;
         let service = self.service_mut(name).expect("checked");
-        let step = service.spec.history_step().as_millis();
+
         for &(at, gpus) in samples {
-            let millis = at.min(now).as_millis();
-            let peak = service.history.entry(Timestamp::from_millis(millis - millis.rem_euclid(step))).or_default();
+            let peak = service.history.entry(service.step_of(at.min(now))).or_default();
             *peak = peak.max(gpus);
         }
-        let oldest = now - Span::from_millis(service.spec.day.as_millis().saturating_mul(HISTORY_DAYS));
+        let oldest = now - ServiceSpec::history_kept(service.spec.day);
         while let Some(&(at, _)) = service.history.get_min().filter(|(at, _)| *at < oldest) {
             service.history.remove(&at);
         }

@@ -53,7 +53,11 @@ impl FromRequestParts<Replica> for Polled {
     async fn from_request_parts(request: &mut Parts, replica: &Replica) -> Result<Self, Self::Rejection> {
         let state = replica.consensus.current_state().ok_or(Unavailable)?;
         authenticate(&request.headers, &state)?;
-        let services = match Query::<Only>::try_from_uri(&request.uri).map_err(|cause| Refusal::invalid("query", cause))?.0.service {
+        let services = match Query::<Only>::try_from_uri(&request.uri)
+            .map_err(|cause| Refusal::invalid("query", cause))?
+            .0
+            .service
+        {
             Some(name) => vec![state.service(&name)?.clone()],
             None => state.services().values().cloned().collect(),
         };
@@ -85,7 +89,8 @@ pub(super) async fn prometheus(Polled { state, services }: Polled) -> Json<Vec<V
 /// Traefik's HTTP provider. It defines services only: a router in the operator's own file points at `NAME@http`.
 pub(super) async fn traefik(Polled { state, services }: Polled) -> Json<Value> {
     let balancers = services.iter().map(|service| {
-        let urls = of(&state, service).into_iter().map(|endpoint| json!({ "url": format!("http://{}", endpoint.address) }));
+        let urls =
+            of(&state, service).into_iter().map(|endpoint| json!({ "url": format!("http://{}", endpoint.address) }));
         // To Traefik, `@` begins a provider's name.
         (service.spec.name.as_str().replace('@', "-"), json!({ "loadBalancer": { "servers": Value::from_iter(urls) } }))
     });

@@ -15,7 +15,10 @@ use super::{Answer, Caller};
 use crate::{Token, json, office::Contact, replica::Replica};
 
 /// Succeeds only on the working leader, so a client can ask every replica and go to the one that answers.
-pub(super) async fn leader(Shared(replica): Shared<Replica>, Query(query): Query<json::LeaderWait>) -> Answer<json::Leading> {
+pub(super) async fn leader(
+    Shared(replica): Shared<Replica>,
+    Query(query): Query<json::LeaderWait>,
+) -> Answer<json::Leading> {
     replica.office_within(if query.wait { LONG_POLL } else { Duration::ZERO }).await.ok_or(Unavailable)?;
     Ok(Json(json::Leading { leader: replica.consensus.me().name.clone() }))
 }
@@ -87,7 +90,11 @@ fn view(node: &Node, contact: Option<&Contact>) -> json::Node {
     }
 }
 
-pub(super) async fn drain(caller: Caller, Path(node): Path<NodeName>, Json(drain): Json<json::NewDrain>) -> Answer<json::Done> {
+pub(super) async fn drain(
+    caller: Caller,
+    Path(node): Path<NodeName>,
+    Json(drain): Json<json::NewDrain>,
+) -> Answer<json::Done> {
     caller.order(Command::Drain { node, reason: drain.reason, within: drain.deadline.unwrap_or(Span::FOREVER) }).await
 }
 
@@ -141,7 +148,8 @@ pub(super) async fn changes(Caller { office, .. }: Caller) -> Answer<Vec<json::C
 }
 
 fn view_difference(difference: &Difference) -> json::Difference {
-    let value = |text: &Option<String>| text.as_ref().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let value =
+        |text: &Option<String>| text.as_ref().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
     let Difference { subject, field, before, after } = difference;
     json::Difference { subject: subject.clone(), field: field.clone(), before: value(before), after: value(after) }
 }

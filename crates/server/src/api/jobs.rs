@@ -16,7 +16,11 @@ use tokio::{task::spawn_blocking, time::timeout};
 use super::{Answer, Caller};
 use crate::{json, office::Office};
 
-pub(super) async fn submit(caller: Caller, headers: HeaderMap, Json(new): Json<json::NewJob>) -> Answer<json::Submitted> {
+pub(super) async fn submit(
+    caller: Caller,
+    headers: HeaderMap,
+    Json(new): Json<json::NewJob>,
+) -> Answer<json::Submitted> {
     let key = headers.get(json::IDEMPOTENCY_KEY).map(|key| String::from_utf8_lossy(key.as_bytes()).into());
     let Outcome::Submitted(id) = caller.propose(Command::Submit(Box::new(submission(new, key)))).await? else {
         unreachable!("a submission that is not refused makes a job")
@@ -70,9 +74,13 @@ fn protection_warning(state: &State, job: &Job) -> Option<String> {
     } else if job.spec.budget.is_none() && !state.budgets().is_empty() {
         Some(format!("the job has no --budget, so it is unprotected: it may be preempted at any time, and then {then}"))
     } else if protection < contract.min_runtime.unwrap_or(Span::FOREVER) {
-        Some(format!("max_min_runtime lets the job be protected for only {protection}: if it is preempted after that, {then}"))
+        Some(format!(
+            "max_min_runtime lets the job be protected for only {protection}: if it is preempted after that, {then}"
+        ))
     } else {
-        Some(format!("the job is protected for {protection}, less than its time limit: if it is preempted after that, {then}"))
+        Some(format!(
+            "the job is protected for {protection}, less than its time limit: if it is preempted after that, {then}"
+        ))
     }
 }
 
@@ -89,7 +97,11 @@ pub(super) async fn list(caller: Caller, Query(filter): Query<json::JobFilter>) 
     Ok(Json(listing.await.map_err(io::Error::from)?))
 }
 
-pub(super) async fn show(caller: Caller, Path(id): Path<JobId>, Query(wait): Query<json::JobWait>) -> Answer<json::Job> {
+pub(super) async fn show(
+    caller: Caller,
+    Path(id): Path<JobId>,
+    Query(wait): Query<json::JobWait>,
+) -> Answer<json::Job> {
     let office = &caller.office;
     let mut state = office.read().await?;
     let has_come = |state: &State| {
@@ -107,7 +119,11 @@ pub(super) async fn cancel(caller: Caller, Json(cancellation): Json<json::Cancel
     caller.order(Command::Cancel { jobs: cancellation.jobs }).await
 }
 
-pub(super) async fn protect(caller: Caller, Path(job): Path<JobId>, Json(protection): Json<json::Protection>) -> Answer<json::Done> {
+pub(super) async fn protect(
+    caller: Caller,
+    Path(job): Path<JobId>,
+    Json(protection): Json<json::Protection>,
+) -> Answer<json::Done> {
     caller.order(Command::Protect { job, up_to: protection.up_to }).await
 }
 
@@ -127,7 +143,11 @@ fn view(state: &State, reasons: &[Reasons], job: &Job) -> json::Job {
         state: job.state,
         attempt: job.attempts.len().max(1) as u32,
         exit_code: job.exit_code(),
-        reason: if pending { waiting.map(Waiting::to_string) } else { job.attempts.last().and_then(|last| remark(state, job, last)) },
+        reason: if pending {
+            waiting.map(Waiting::to_string)
+        } else {
+            job.attempts.last().and_then(|last| remark(state, job, last))
+        },
         waiting: waiting.map(|waiting| serde_json::json!(waiting)),
         user: job.owner.clone(),
         budget: spec.budget.clone(),

@@ -18,19 +18,26 @@ use crate::{json, office::Office};
 /// Long enough for an agent to restart, or to find a new leader.
 const NODE_PATIENCE: Duration = Duration::from_secs(5);
 
-pub(super) async fn read(caller: Caller, Path(id): Path<JobId>, Query(query): Query<json::OutputQuery>) -> Result<Response, ApiError> {
+pub(super) async fn read(
+    caller: Caller,
+    Path(id): Path<JobId>,
+    Query(query): Query<json::OutputQuery>,
+) -> Result<Response, ApiError> {
     let (office, state) = (&caller.office, caller.office.read().await?);
     let job = state.job(id)?;
     caller.author.require_owner(&job.owner, format_args!("the output of job {id}"))?;
     let number = query.attempt.unwrap_or(job.attempts.len().max(1) as u32);
     let attempt = job.attempt(number).ok_or_else(|| Refusal::unknown("attempt", number, 1..=job.attempts.len()))?;
     let rank = query.rank as usize;
-    let node = &attempt.ranks.get(rank).ok_or_else(|| Refusal::unknown("rank", rank, 0..attempt.ranks.len()))?.block.node;
+    let node =
+        &attempt.ranks.get(rank).ok_or_else(|| Refusal::unknown("rank", rank, 0..attempt.ranks.len()))?.block.node;
 
     let is_over = |state: &State| {
         state.attempt(attempt.id).is_none_or(|attempt| attempt.ranks[rank].exit.is_some() || attempt.ended_at.is_some())
     };
-    let fetch = |wait| fetch(office, node, OutputRange { attempt: attempt.id, stream: query.stream, offset: query.offset, wait });
+    let fetch = |wait| {
+        fetch(office, node, OutputRange { attempt: attempt.id, stream: query.stream, offset: query.offset, wait })
+    };
     // Only a read that begins after the end is sure to see the last byte.
     let (bytes, over) = match query.wait && !is_over(&state) {
         false => (fetch(Duration::ZERO).await?, is_over(&state)),
@@ -55,7 +62,9 @@ async fn fetch(office: &Office, node: &NodeName, range: OutputRange) -> Result<V
         }
         let deadline = *patience.get_or_insert_with(|| std::time::Instant::now() + NODE_PATIENCE);
         if timeout(deadline.saturating_duration_since(std::time::Instant::now()), lines.changed()).await.is_err() {
-            return Err(ApiError::Node(format!("the output is on {node}, whose agent is not connected: try again later")));
+            return Err(ApiError::Node(format!(
+                "the output is on {node}, whose agent is not connected: try again later"
+            )));
         }
     }
 }

@@ -31,7 +31,8 @@ fn view(office: &Office, state: &State, service: &Service) -> json::Service {
         replicas: service.replicas.len(),
         ready: endpoints.len(),
         demand_gpus: demand.as_ref().and_then(|demand| demand.latest),
-        forecast_peak_gpus: demand.and_then(|demand| demand.forecast.bands.iter().map(|band| band.p95).reduce(f64::max)),
+        forecast_peak_gpus: demand
+            .and_then(|demand| demand.forecast.bands.iter().map(|band| band.p95).reduce(f64::max)),
         error: scrape_error.or_else(|| failure(state, service)),
         endpoints,
     }
@@ -51,14 +52,21 @@ pub(super) async fn delete(caller: Caller, Path(name): Path<ServiceName>) -> Ans
     caller.order(Command::Delete(Target::Service(name))).await
 }
 
-pub(super) async fn demand(Caller { office, .. }: Caller, Path(name): Path<ServiceName>) -> Answer<json::DemandHistory> {
+pub(super) async fn demand(
+    Caller { office, .. }: Caller,
+    Path(name): Path<ServiceName>,
+) -> Answer<json::DemandHistory> {
     let state = office.read().await?;
     let Service { spec, history, .. } = &**state.service(&name)?;
     let history = history.iter().map(|(&time, &gpus)| json::Sample { time, gpus }).collect();
     Ok(Json(json::DemandHistory { now: office.consensus.now(), day: spec.day, step: spec.history_step(), history }))
 }
 
-pub(super) async fn push_demand(caller: Caller, Path(name): Path<ServiceName>, Json(new): Json<json::NewDemand>) -> Answer<json::Done> {
+pub(super) async fn push_demand(
+    caller: Caller,
+    Path(name): Path<ServiceName>,
+    Json(new): Json<json::NewDemand>,
+) -> Answer<json::Done> {
     let (office, now) = (&caller.office, caller.office.consensus.now());
     let state = office.consensus.state();
     let present: Vec<(Timestamp, f32)> = new.gpus.map(|gpus| (now, gpus)).into_iter().collect();

@@ -16,17 +16,26 @@ const PERIODS_MAX: usize = 1000;
 
 pub(super) async fn report(Caller { office, .. }: Caller, Query(query): Query<UsageQuery>) -> Answer<Usage> {
     let (state, now) = (office.read().await?, office.consensus.now());
-    let whole_hour = |time| start_of(Period::Hour, time).ok_or_else(|| Refusal::invalid("from", "give a time in the past"));
+    let whole_hour =
+        |time| start_of(Period::Hour, time).ok_or_else(|| Refusal::invalid("from", "give a time in the past"));
     // The ledger is exact at whole hours and at the present.
     let from = whole_hour(query.from.unwrap_or(now - state.policy().lookback()))?;
     let to = whole_hour(query.to.unwrap_or(now).min(now) + (Span::from_hours(1) - Span::from_millis(1)))?.min(now);
     if from > to {
-        return Err(Refusal::invalid("from", format_args!("it is after {to}, where the report ends: give an earlier time")).into());
+        return Err(Refusal::invalid(
+            "from",
+            format_args!("it is after {to}, where the report ends: give an earlier time"),
+        )
+        .into());
     }
     let starts = std::iter::successors(Some(from), |&start| next_start(query.period?, start).filter(|&next| next < to));
     let bounds: Vec<_> = starts.take(PERIODS_MAX + 1).chain([to]).collect();
     if bounds.len() > PERIODS_MAX + 1 {
-        return Err(Refusal::invalid("period", format_args!("that makes over {PERIODS_MAX} periods: give a longer one")).into());
+        return Err(Refusal::invalid(
+            "period",
+            format_args!("that makes over {PERIODS_MAX} periods: give a longer one"),
+        )
+        .into());
     }
     let usage = spawn_blocking(move || {
         let mut usage = Usage { from, to, rows: Vec::new(), clusters: Vec::new() };
@@ -42,7 +51,8 @@ fn add_period(usage: &mut Usage, state: &State, period: Timestamp, end: Timestam
         let hours = meter.hours(period, end);
         if hours > 0.0 {
             let (cluster, budget, user) = (account.cluster.clone(), account.budget.clone(), account.user.clone());
-            let empty = UsageRow { period, cluster, budget, user, gpu_hours: 0.0, charged_gpu_hours: 0.0, free_gpu_hours: 0.0 };
+            let empty =
+                UsageRow { period, cluster, budget, user, gpu_hours: 0.0, charged_gpu_hours: 0.0, free_gpu_hours: 0.0 };
             let row = rows.entry((&account.cluster, &account.budget, &account.user)).or_insert(empty);
             row.gpu_hours += hours;
             row.charged_gpu_hours += hours * f64::from(account.weight_permille) / 1000.0;
@@ -79,7 +89,9 @@ fn start_of(period: Period, time: Timestamp) -> Option<Timestamp> {
     moment(match period {
         Period::Hour => time.date().at(time.hour(), 0, 0, 0),
         Period::Day => time.start_of_day(),
-        Period::Week => time.start_of_day().checked_sub(i64::from(time.weekday().to_monday_zero_offset()).days()).ok()?,
+        Period::Week => {
+            time.start_of_day().checked_sub(i64::from(time.weekday().to_monday_zero_offset()).days()).ok()?
+        }
         Period::Month => time.first_of_month().start_of_day(),
     })
 }
@@ -101,7 +113,8 @@ mod tests {
     #[test]
     fn periods_follow_the_calendar() {
         let next = |period| next_start(period, "2028-02-16T10:30:00Z".parse().unwrap()).unwrap().to_string();
-        let starts = [Period::Hour, Period::Day, Period::Week, Period::Month].map(|period| next(period)[..13].to_string());
+        let starts =
+            [Period::Hour, Period::Day, Period::Week, Period::Month].map(|period| next(period)[..13].to_string());
         assert_eq!(starts, ["2028-02-16T11", "2028-02-17T00", "2028-02-21T00", "2028-03-01T00"]);
     }
 }

@@ -4,7 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 pub use slotwise_consensus::Role;
-use slotwise_model::{ClusterName, Cpus, GpuType, JobId, Memory, NodeName, RackName, ReplicaName, Span, Timestamp, UserName};
+use slotwise_model::{
+    ClusterName, Cpus, GpuType, JobId, Memory, NodeName, RackName, ReplicaName, Span, Timestamp, UserName,
+};
 
 use crate::Token;
 

@@ -1,0 +1,41 @@
+//! The tree of budgets, and how each stands.
+
+use axum::{
+    Json,
+    extract::{Path, Query},
+};
+use slotwise_model::BudgetPath;
+use slotwise_state::{Command, Refusal, Target};
+
+use super::{Answer, Caller};
+use crate::json;
+
+pub(super) async fn list(caller: Caller, Query(query): Query<json::BudgetsQuery>) -> Answer<Vec<json::Budget>> {
+    let state = caller.office.read().await?;
+    if let Some(unknown) = query.cluster.as_ref().filter(|cluster| !state.clusters().contains(cluster)) {
+        return Err(Refusal::unknown("cluster", unknown, state.clusters()).into());
+    }
+    let cluster = query.cluster.or_else(|| state.policy().cluster_of(&caller.author.name()).cloned());
+    let standings = cluster.as_ref().map(|cluster| state.standings(cluster, caller.office.consensus.now()));
+    let budgets = state.budgets().iter().map(|spec| {
+        let row = standings.as_ref().map(|all| (all, all.row_of(Some(&spec.name))));
+        let (standing, use_over_share) =
+            row.map(|(all, row)| (all.rows()[row].clone(), all.use_over_share(row))).unwrap_or_default();
+        json::Budget {
+            name: spec.name.clone(),
+            cluster: cluster.clone(),
+            lookback: state.policy().lookback(),
+            fraction: standing.share,
+            owed_gpu_hours: standing.entitled_gpu_hours,
+            delivered_gpu_hours: standing.used_gpu_hours,
+            held_gpus: standing.held_gpus,
+            standing: use_over_share,
+            spec: spec.clone(),
+        }
+    });
+    Ok(Json(budgets.collect()))
+}
+
+pub(super) async fn delete(caller: Caller, Path(name): Path<BudgetPath>) -> Answer<json::Done> {
+    caller.order(Command::Delete(Target::Budget(name))).await
+}

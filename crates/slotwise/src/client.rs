@@ -1,0 +1,209 @@
+//! Calling the control plane: finding its leader, and trying again through a failover.
+//!
+//! Every call is safe to repeat. A leader that is paused neither answers nor hangs up, so while a call is slow the other
+//! replicas are asked to speak up if they become the leader, and the call moves to the one that does.
+
+use std::{
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use futures::future::select_all;
+use reqwest::{Method, RequestBuilder, StatusCode, header::HeaderMap};
+use serde::{Serialize, de::DeserializeOwned};
+use slotwise_model::{JobId, Span};
+use slotwise_server::json::{self, Problem};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use crate::config::Config;
+
+const TIMEOUT_DEFAULT: Span = Span::from_secs(15);
+/// Nearly every call is answered sooner, and so costs the other replicas nothing.
+const SECOND_OPINION_AFTER: Duration = Duration::from_millis(50);
+const RETRY_PAUSE: Duration = Duration::from_millis(20);
+/// The longest that the API holds a call that waits for something.
+const LONG_POLL: Duration = Duration::from_secs(10);
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    #[error("{message}")]
+    Refused { status: StatusCode, message: String },
+    #[error(
+        "no working leader answered within {timeout} at {replicas} ({last}). Check that a majority of the replicas are \
+         running, and that SLOTWISE_CONFIG names the right control plane. Running jobs are not affected"
+    )]
+    Unreachable { timeout: Span, replicas: String, last: String },
+    #[error("the answer is not what this version of Slotwise expects: {0}")]
+    Malformed(#[from] serde_json::Error),
+}
+
+pub struct Client {
+    config: Config,
+    http: reqwest::Client,
+    /// The address that last led.
+    leader: Mutex<String>,
+    /// Set for a command that waits for a job. Having once been answered, it outlasts any outage.
+    patient: bool,
+    answered: AtomicBool,
+}
+
+/// Runs a client command to its end.
+pub fn with_client<T>(command: impl AsyncFnOnce(Client) -> anyhow::Result<T>) -> anyhow::Result<T> {
+    let client = Client::new(Config::find()?)?;
+    block_on(command(client))
+}
+
+pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}
+
+impl Client {
+    pub fn new(config: Config) -> anyhow::Result<Self> {
+        // The token goes only to the addresses in the file.
+        let http = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).build()?;
+        let leader = Mutex::new(config.replicas[0].clone());
+        Ok(Self { config, http, leader, patient: false, answered: AtomicBool::new(false) })
+    }
+
+    pub fn patient(self) -> Self {
+        Self { patient: true, ..self }
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ClientError> {
+        self.call(Method::GET, path, |request| request).await
+    }
+
+    pub async fn query<T: DeserializeOwned>(&self, path: &str, query: &impl Serialize) -> Result<T, ClientError> {
+        self.call(Method::GET, path, |request| request.query(query)).await
+    }
+
+    pub async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T, ClientError> {
+        self.call(Method::POST, path, |request| request.json(body)).await
+    }
+
+    /// A call whose success has nothing to say.
+    pub async fn order(&self, path: &str, body: &impl Serialize) -> anyhow::Result<()> {
+        Ok(self.post::<json::Done>(path, body).await.map(drop)?)
+    }
+
+    /// However often this has to be sent, `key` makes it one job.
+    pub async fn submit(&self, job: &json::NewJob, key: &str) -> Result<json::Submitted, ClientError> {
+        self.call(Method::POST, "jobs", |request| request.header(json::IDEMPOTENCY_KEY, key).json(job)).await
+    }
+
+    pub async fn job(&self, id: JobId) -> Result<json::Job, ClientError> {
+        self.get(&format!("jobs/{id}")).await
+    }
+
+    /// The job once it has ended or, if `attempt` is given, once that has started.
+    pub async fn wait_for(&self, id: JobId, attempt: Option<u32>) -> Result<json::Job, ClientError> {
+        loop {
+            let job: json::Job = self.query(&format!("jobs/{id}"), &json::JobWait { wait: true, attempt }).await?;
+            if job.state.has_ended() || attempt.is_some_and(|number| job.attempts.len() >= number as usize) {
+                return Ok(job);
+            }
+        }
+    }
+
+    /// Some of a job's output, and whether that is the last of it.
+    pub async fn output(&self, id: JobId, query: &json::OutputQuery) -> Result<(Vec<u8>, bool), ClientError> {
+        let (headers, bytes) =
+            self.send(Method::GET, &format!("jobs/{id}/output"), |request| request.query(query)).await?;
+        Ok((bytes, headers.get(json::OUTPUT_COMPLETE).is_some_and(|value| value == "true")))
+    }
+
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        fill: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<T, ClientError> {
+        Ok(serde_json::from_slice(&self.send(method, path, fill).await?.1)?)
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        fill: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<(HeaderMap, Vec<u8>), ClientError> {
+        let timeout = self.config.timeout.unwrap_or(TIMEOUT_DEFAULT).min(Span::from_days(365));
+        let (mut deadline, mut last) = (Instant::now() + timeout.into(), "no answer".to_string());
+        loop {
+            let target = self.leader.lock().unwrap().clone();
+            let request = self.http.request(method.clone(), format!("http://{target}/v1/{path}"));
+            let attempt = async {
+                let response = fill(request.bearer_auth(&self.config.token.0)).send().await?;
+                Ok::<_, reqwest::Error>((response.status(), response.headers().clone(), response.bytes().await?))
+            };
+            let second_opinion = async {
+                sleep(SECOND_OPINION_AFTER).await;
+                self.find_leader(Some(&target)).await
+            };
+            let leader = tokio::select! {
+                leader = second_opinion => Some(leader),
+                answer = timeout_at(deadline + LONG_POLL, attempt) => {
+                    match answer {
+                        Ok(Ok((status, headers, body))) if status.is_success() => {
+                            self.answered.store(true, Ordering::Relaxed);
+                            return Ok((headers, body.into()));
+                        }
+                        Ok(Ok((StatusCode::TEMPORARY_REDIRECT | StatusCode::SERVICE_UNAVAILABLE, ..))) => {
+                            last = format!("{target} is up, but does not lead");
+                        }
+                        Ok(Ok((status, _, body))) => {
+                            let problem = serde_json::from_slice(&body).map(|Problem { error }| error);
+                            let message = problem.unwrap_or_else(|_| format!("{target} answered {status}: is it Slotwise's API?"));
+                            return Err(ClientError::Refused { status, message });
+                        }
+                        Ok(Err(error)) if error.is_builder() => {
+                            let message = "the token or the idempotency key has a character that HTTP cannot carry".into();
+                            return Err(ClientError::Refused { status: StatusCode::BAD_REQUEST, message });
+                        }
+                        Ok(Err(error)) => last = format!("{target}: {}", anyhow::Error::new(error).root_cause()),
+                        Err(_) => {}
+                    }
+                    timeout_at(deadline, self.find_leader(None)).await.ok().filter(|_| Instant::now() < deadline)
+                }
+            };
+            match leader {
+                // A leader that is losing its quorum turns calls away for a moment before it stops claiming to lead.
+                Some(leader) if leader == target => sleep(RETRY_PAUSE).await,
+                Some(leader) => *self.leader.lock().unwrap() = leader,
+                None if self.patient && self.answered.load(Ordering::Relaxed) => {
+                    eprintln!("note: no working leader answers; jobs go on, and so does this");
+                    deadline = Instant::now() + Duration::from_secs(300);
+                }
+                None => {
+                    return Err(ClientError::Unreachable { timeout, replicas: self.config.replicas.join(", "), last });
+                }
+            }
+        }
+    }
+
+    /// The first replica, other than `except`, to say that it leads. This waits for as long as it takes.
+    async fn find_leader(&self, except: Option<&String>) -> String {
+        let ask = async |address: &String| loop {
+            let request = self.http.get(format!("http://{address}/v1/leader?wait=true")).timeout(2 * LONG_POLL);
+            if Some(address) == except {
+                std::future::pending().await
+            } else if request.send().await.is_ok_and(|response| response.status().is_success()) {
+                return address.clone();
+            }
+            sleep(RETRY_PAUSE * 5).await;
+        };
+        select_all(self.config.replicas.iter().map(|address| Box::pin(ask(address)))).await.0
+    }
+}
+
+/// A fresh idempotency key.
+pub fn new_key() -> anyhow::Result<String> {
+    Ok(format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?))
+}

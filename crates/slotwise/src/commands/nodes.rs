@@ -1,0 +1,75 @@
+//! `slotwise nodes`, `drain`, `undrain` and `node`: the fleet.
+
+use slotwise_model::{GpuSet, NodeName, Span};
+use slotwise_server::json::{Done, NewDrain, Node};
+
+use crate::{
+    client::with_client,
+    terminal::{Format, Table, or_dash},
+};
+
+/// Less than this is only the time that a heartbeat takes.
+const SKEW_NOTABLE_S: f64 = 2.0;
+
+pub fn run(format: Format) -> anyhow::Result<()> {
+    let nodes: Vec<Node> = with_client(async |client| Ok(client.get("nodes").await?))?;
+    format.print(&nodes, || {
+        let mut table =
+            Table::new(&["NAME", "STATE", "CLUSTER", "GPU TYPE", "GPUS", "FREE", "FREE CPUS", "JOBS", "NOTES"]);
+        for node in &nodes {
+            let unusable = GpuSet::from_iter(node.gpus_unusable.iter().copied());
+            let notes = [
+                node.simulated.then(|| "simulated GPUs".into()),
+                node.drain.as_ref().map(|drain| format!("drained by {}: {}", drain.by, drain.reason)),
+                node.silent_since.map(|since| format!("silent since {since}")),
+                (!unusable.is_empty()).then(|| format!("GPUs {unusable} are unusable")),
+                node.clock_skew_s.and_then(skew_note).map(|note| format!("its {note}")),
+            ];
+            let (notes, gpu_type) =
+                (notes.into_iter().flatten().collect::<Vec<_>>().join("; "), or_dash(&node.gpu_type));
+            let Node { name, state, cluster, gpus, gpus_free, cpus_free, jobs, .. } = node;
+            table.row(&[name, state, cluster, &gpu_type, gpus, gpus_free, cpus_free, &jobs.len(), &notes]);
+        }
+        table
+    })
+}
+
+pub fn skew_note(skew_s: f64) -> Option<String> {
+    let (by, way) = (Span::from_secs_f64(skew_s.abs()).rough(), if skew_s > 0.0 { "ahead" } else { "behind" });
+    (skew_s.abs() >= SKEW_NOTABLE_S).then(|| format!("clock is {by} {way}"))
+}
+
+#[derive(clap::Args)]
+pub struct DrainArgs {
+    node: NodeName,
+    /// Why, for whoever finds the node drained
+    #[arg(long)]
+    reason: String,
+    /// Stop its jobs at once, protected or not. They still get their grace
+    #[arg(long, conflicts_with = "deadline")]
+    now: bool,
+    /// Stop whatever is left after this long
+    #[arg(long, value_name = "DURATION")]
+    deadline: Option<Span>,
+}
+
+pub fn drain(args: DrainArgs) -> anyhow::Result<()> {
+    let drain = NewDrain { reason: args.reason, deadline: if args.now { Some(Span::ZERO) } else { args.deadline } };
+    with_client(async |client| client.order(&format!("nodes/{}/drain", args.node), &drain).await)
+}
+
+pub fn undrain(node: &NodeName) -> anyhow::Result<()> {
+    with_client(async |client| client.order(&format!("nodes/{node}/undrain"), &Done {}).await)
+}
+
+#[derive(clap::Subcommand)]
+pub enum NodeCommand {
+    /// Give up on a silent node's jobs: resumable ones are requeued, and the others fail
+    ///
+    /// If the node is in fact running them, a requeued job runs twice until the node is heard again.
+    DeclareLost { node: NodeName },
+}
+
+pub fn node(NodeCommand::DeclareLost { node }: NodeCommand) -> anyhow::Result<()> {
+    with_client(async |client| client.order(&format!("nodes/{node}/declare-lost"), &Done {}).await)
+}

@@ -1,0 +1,59 @@
+//! `slotwise run`: submits a job, shows its output, and exits as it does.
+
+use std::time::Duration;
+
+use slotwise_model::{JobId, JobState};
+use slotwise_server::json::{Cancellation, Job};
+
+pub use super::submit::Args;
+use super::{logs, submit::submit, wait::outcome};
+use crate::{
+    client::{Client, with_client},
+    daemon::termination,
+    terminal::safe,
+};
+
+/// A job that starts sooner than this needs no explanation.
+const EXPLAIN_WAIT_AFTER: Duration = Duration::from_secs(1);
+/// As a shell gives for SIGINT.
+const INTERRUPTED: i32 = 130;
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let code = with_client(async |client| {
+        let client = client.patient();
+        let id = submit(&client, args, true).await?;
+        let (mut following, interrupted) = (Box::pin(follow(&client, id)), termination()?);
+        tokio::select! {
+            job = &mut following => return Ok(exit_code(&job?)),
+            () = interrupted => eprintln!("cancelling job {id}; Ctrl-C again leaves it to stop by itself"),
+        }
+        client.order("jobs/cancel", &Cancellation { jobs: vec![id] }).await?;
+        tokio::select! {
+            job = following => job.map(|_| INTERRUPTED),
+            () = termination()? => Ok(INTERRUPTED),
+        }
+    })?;
+    std::process::exit(code)
+}
+
+async fn follow(client: &Client, id: JobId) -> anyhow::Result<Job> {
+    if tokio::time::timeout(EXPLAIN_WAIT_AFTER, client.wait_for(id, Some(1))).await.is_err()
+        && let Job { state: JobState::Pending, reason, .. } = client.job(id).await?
+    {
+        eprintln!("job {id} is waiting{}", reason.map(|why| format!(": {}", safe(&why))).unwrap_or_default());
+    }
+    logs::show(client, &logs::Args { id, follow: true, attempt: None, rank: None }).await?;
+    let job = client.wait_for(id, None).await?;
+    // A command that simply failed has said so itself.
+    let code_says_it_all =
+        job.state == JobState::Failed && job.nodes == 1 && job.exit_code.is_some_and(|code| code != 127);
+    if job.state != JobState::Succeeded && !code_says_it_all {
+        eprintln!("{}", outcome(&job));
+    }
+    Ok(job)
+}
+
+/// A job that was stopped has not succeeded, even if it left with 0.
+fn exit_code(job: &Job) -> i32 {
+    if job.state == JobState::Succeeded { 0 } else { job.exit_code.filter(|&code| code != 0).unwrap_or(1) }
+}

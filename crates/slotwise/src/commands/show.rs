@@ -1,0 +1,85 @@
+//! `slotwise show`: all about one job.
+
+use slotwise_model::{GpuSet, JobId, Span};
+use slotwise_server::json::Job;
+
+use crate::{
+    client::with_client,
+    terminal::{Format, Table, fields, or_dash},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    id: JobId,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let job = with_client(async |client| Ok(client.job(args.id).await?))?;
+    args.format.print(&job, || describe(&job) + &attempts(&job))
+}
+
+fn describe(job: &Job) -> String {
+    let listed = |names: Vec<String>| Some(names.join(", ")).filter(|list| !list.is_empty());
+    let protection = match job.protection {
+        Span::ZERO => "none: it is free, and fills idle GPUs".into(),
+        span if span >= job.time_limit => "its whole run".into(),
+        span => format!("{span} of each attempt"),
+    };
+    let quoted = |word: &String| {
+        if word.contains(char::is_whitespace) || word.is_empty() { format!("{word:?}") } else { word.clone() }
+    };
+    fields(&[
+        ("job", Some(format!("{} ({})", job.id, job.name))),
+        ("state", Some(job.state.to_string())),
+        ("reason", job.reason.clone()),
+        ("exit code", job.exit_code.map(|code| code.to_string())),
+        ("user", Some(job.user.to_string())),
+        ("budget", job.budget.as_ref().map(ToString::to_string)),
+        ("service", job.service.as_ref().map(ToString::to_string)),
+        ("command", Some(job.command.iter().map(quoted).collect::<Vec<_>>().join(" "))),
+        ("folder", Some(job.folder.clone())),
+        ("output", job.output.clone()),
+        (
+            "GPUs",
+            Some(if job.nodes > 1 {
+                format!("{} on each of {} nodes", job.gpus, job.nodes)
+            } else {
+                job.gpus.to_string()
+            }),
+        ),
+        ("GPU types", listed(job.gpu_types.iter().map(ToString::to_string).collect())),
+        ("CPUs", job.cpus.map(|cpus| cpus.to_string())),
+        ("memory", job.memory.map(|memory| memory.to_string())),
+        ("clusters", listed(job.clusters.iter().map(ToString::to_string).collect()).or(Some("any".into()))),
+        ("priority", Some(job.priority.to_string())),
+        ("time limit", (job.time_limit != Span::FOREVER).then(|| job.time_limit.to_string())),
+        ("protection", Some(protection)),
+        (
+            "if stopped",
+            Some(format!("{} of grace, then {}", job.grace, if job.resumable { "requeued" } else { "it ends" })),
+        ),
+        ("submitted", Some(job.submitted_at.to_string())),
+    ])
+}
+
+fn attempts(job: &Job) -> String {
+    let mut table = Table::new(&["ATTEMPT", "STARTED", "RAN", "NODES AND GPUS", "EXIT", "REASON"]);
+    for attempt in &job.attempts {
+        let blocks =
+            attempt.ranks.iter().map(|rank| format!("{}[{}]", rank.node, GpuSet::from_iter(rank.gpus.iter().copied())));
+        let (blocks, ran) =
+            (blocks.collect::<Vec<_>>().join(" "), attempt.ended_at.map(|end| end.since(attempt.started_at).rough()));
+        let reason = attempt.reason.as_deref().unwrap_or_default();
+        table.row(&[
+            &attempt.number,
+            &attempt.started_at,
+            &or_dash(&ran),
+            &blocks,
+            &or_dash(&attempt.exit_code),
+            &reason,
+        ]);
+    }
+    if job.attempts.is_empty() { String::new() } else { format!("\n{table}") }
+}

@@ -1,0 +1,31 @@
+//! `slotwise status`: the control plane at a glance.
+
+use serde_json::json;
+use slotwise_server::json::Status;
+
+use super::nodes::skew_note;
+use crate::{
+    client::with_client,
+    terminal::{Format, Table, fields},
+};
+
+pub fn run(format: Format) -> anyhow::Result<()> {
+    let status: Status = with_client(async |client| Ok(client.get("status").await?))?;
+    format.print(&status, || {
+        let simulated =
+            if status.gpus_simulated > 0 { format!(" ({} simulated)", status.gpus_simulated) } else { String::new() };
+        let summary = fields(&[
+            ("leader", Some(format!("{}, in term {}", status.leader, status.term))),
+            ("clock", skew_note(status.clock_skew_s).map(|note| format!("the leader's {note}"))),
+            ("nodes", Some(format!("{} of {} ready", status.nodes_ready, status.nodes))),
+            ("GPUs", Some(format!("{} of {} in use{simulated}", status.gpus_held, status.gpus))),
+            ("jobs", Some(format!("{} running, {} pending", status.jobs_running, status.jobs_pending))),
+        ]);
+        let mut table = Table::new(&["REPLICA", "ROLE", "REACHABLE", "LAG", "API"]);
+        for replica in &status.replicas {
+            let (role, reachable) = (json!(replica.role), if replica.reachable { "yes" } else { "no" });
+            table.row(&[&replica.name, &role.as_str().unwrap_or_default(), &reachable, &replica.lag, &replica.api]);
+        }
+        format!("{summary}\n{table}")
+    })
+}

@@ -1,0 +1,116 @@
+//! `slotwise submit`: queues a job.
+
+use anyhow::{Context, anyhow};
+use slotwise_model::{BudgetPath, ClusterName, Cpus, GpuType, JobId, Memory, Priority, Span};
+use slotwise_server::json::NewJob;
+
+use crate::{
+    client::{Client, ClientError, new_key, with_client},
+    terminal::{self, safe},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// On each node, in one block; 0 for none [default: 1]
+    #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = count)]
+    gpus: Option<u32>,
+    /// A gang: the command runs once on each node [default: 1]
+    #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = count)]
+    nodes: Option<u32>,
+    /// On each node [default: in proportion to the GPUs]
+    #[arg(long, value_name = "N")]
+    cpus: Option<Cpus>,
+    /// On each node, like 64G [default: in proportion to the GPUs]
+    #[arg(long, visible_alias = "mem", value_name = "SIZE")]
+    memory: Option<Memory>,
+    /// The GPU types that will do [default: any]
+    #[arg(long, value_name = "TYPES", value_delimiter = ',')]
+    gpu_type: Vec<GpuType>,
+    /// The clusters that will do, or `any`. It starts in whichever can start it first [default: yours]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    cluster: Vec<ClusterName>,
+    /// [default: the program's]
+    #[arg(long)]
+    name: Option<String>,
+    /// Who pays. Where budgets exist, a job with none is free and unprotected
+    #[arg(long, value_name = "NAME")]
+    budget: Option<BudgetPath>,
+    /// From 1 to 10; higher goes first within its budget [default: 5]
+    #[arg(long, value_name = "N")]
+    priority: Option<Priority>,
+    /// Of each attempt, like 90s, 2h or 14d. A job with one can start sooner [default: none]
+    #[arg(long, value_name = "DURATION")]
+    time_limit: Option<Span>,
+    /// How long each attempt is safe from preemption; 0 is free of charge [default: all of it]
+    #[arg(long, value_name = "DURATION")]
+    min_runtime: Option<Span>,
+    /// Requeue it after a preemption or the loss of a node
+    #[arg(long)]
+    resumable: bool,
+    /// From SIGTERM to SIGKILL [default: 2m]
+    #[arg(long, value_name = "DURATION")]
+    grace: Option<Span>,
+    /// Append the output to this file; %j is the job, %N the node, %u the user [default: the agent keeps it]
+    #[arg(long, value_name = "FILE")]
+    output: Option<String>,
+    /// Submitting again with the same key, within a day, makes no second job
+    #[arg(long, value_name = "KEY")]
+    idempotency_key: Option<String>,
+    /// The program and its arguments. It runs in this folder, with this environment
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<String>,
+}
+
+fn count(text: &str) -> Result<u32, &'static str> {
+    text.parse().ok().filter(|&count| count <= 1_000_000).ok_or("write a whole number from 0 to 1000000")
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    with_client(async |client| Ok(terminal::print(format_args!("{}\n", submit(&client, args, false).await?))?))
+}
+
+pub async fn submit(client: &Client, args: Args, split_stderr: bool) -> anyhow::Result<JobId> {
+    let folder = std::env::current_dir().context("cannot tell the current folder: has it been removed?")?;
+    let folder = folder
+        .into_os_string()
+        .into_string()
+        .map_err(|path| anyhow!("the name of the folder {path:?} is not UTF-8"))?;
+    let env = std::env::vars_os().filter_map(|(name, value)| {
+        let variable = name.to_str().zip(value.to_str()).map(|(name, value)| (name.into(), value.into()));
+        if variable.is_none() {
+            eprintln!("warning: the job will not have the variable {name:?}, which is not UTF-8");
+        }
+        variable
+    });
+    let job = NewJob {
+        command: args.command,
+        name: args.name,
+        folder: Some(folder),
+        env: env.collect(),
+        split_stderr: split_stderr && args.output.is_none(),
+        output: args.output,
+        nodes: args.nodes,
+        gpus: args.gpus,
+        cpus: args.cpus,
+        memory: args.memory,
+        gpu_types: args.gpu_type,
+        clusters: args.cluster,
+        priority: args.priority,
+        time_limit: args.time_limit,
+        min_runtime: args.min_runtime,
+        resumable: args.resumable,
+        grace: args.grace,
+        budget: args.budget,
+    };
+    let key = args.idempotency_key.map_or_else(new_key, Ok)?;
+    let submitted = client.submit(&job, &key).await.map_err(|error| match error {
+        ClientError::Unreachable { .. } => {
+            anyhow!(
+                "{error}.\nThe job may have been accepted. To be sure of just one, repeat with --idempotency-key {key}"
+            )
+        }
+        other => other.into(),
+    })?;
+    submitted.warnings.iter().for_each(|warning| eprintln!("warning: {}", safe(warning)));
+    Ok(submitted.id)
+}

@@ -1,0 +1,234 @@
+//! A whole control plane on this machine: three replicas and some agents with simulated GPUs, each a real process.
+
+use std::{
+    fs::{self, File},
+    net::TcpListener,
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
+
+use anyhow::{Context, bail};
+use futures::future::{join_all, try_join_all};
+use rustix::process::{Pid, Signal, kill_process};
+use serde::{Deserialize, Serialize};
+use slotwise_files::Document;
+use slotwise_model::{ClusterName, GpuType};
+use slotwise_server::{Token, json};
+use tokio::{
+    process::Command,
+    time::{Instant, sleep},
+};
+
+use crate::{
+    client::Client,
+    commands::init::found,
+    config::{Config, write_private},
+};
+
+const REPLICAS: usize = 3;
+/// Below the ports that jobs get, and below those of outgoing connections.
+const PORTS: std::ops::Range<u16> = 10_000..20_000;
+const STARTUP_TIMEOUT: Duration = Duration::from_secs(60);
+const JOB_SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
+
+pub struct Layout {
+    pub nodes: usize,
+    pub gpus: u32,
+    /// Nodes are dealt to these in turn.
+    pub clusters: Vec<ClusterName>,
+    pub gpu_types: Vec<GpuType>,
+    pub restart_delay: Duration,
+}
+
+/// What a folder has to remember to be resumed.
+#[derive(Serialize, Deserialize)]
+struct Memory {
+    version: u32,
+    token: Token,
+    /// Of each replica's API, and then of each one's RPC.
+    ports: Vec<u16>,
+}
+
+pub struct Sandbox {
+    folder: PathBuf,
+    layout: Layout,
+    memory: Memory,
+    _lock: File,
+}
+
+impl Sandbox {
+    pub fn open(folder: &Path, layout: Layout) -> anyhow::Result<Self> {
+        let made = fs::create_dir_all(folder).and_then(|()| folder.canonicalize());
+        let folder = made.with_context(|| format!("cannot make the folder {}", folder.display()))?;
+        let lock = File::open(&folder)?;
+        lock.try_lock().ok().with_context(|| format!("another `slotwise dev` is running in {}", folder.display()))?;
+        let path = folder.join("dev.toml");
+        let mut memory = match path.exists() {
+            true => Document::toml(&path)?.parse()?,
+            false => Memory { version: 1, token: found(&folder.join(replica_name(0)), None)?, ports: Vec::new() },
+        };
+        memory.ports = free_ports(&memory.ports)?;
+        write_private(&path, &toml::to_string(&memory)?)?;
+        Ok(Self { folder, layout, memory, _lock: lock })
+    }
+
+    pub fn config(&self) -> Config {
+        Config::new(self.memory.token.clone(), (0..REPLICAS).map(|index| self.address(index)).collect())
+    }
+
+    pub fn config_path(&self) -> PathBuf {
+        self.folder.join("client.toml")
+    }
+
+    /// Starts every process, and does `work` once jobs can be taken. However that ends, nothing is left running.
+    pub async fn run<T>(
+        &self,
+        stop: impl Future<Output = ()>,
+        work: impl Future<Output = anyhow::Result<T>>,
+    ) -> anyhow::Result<Option<T>> {
+        let replicas = (0..REPLICAS).map(|index| (replica_name(index), self.replica_arguments(index)));
+        let agents = (0..self.layout.nodes).map(|index| (node_name(index), self.agent_arguments(index)));
+        let mut children: Vec<_> =
+            replicas.chain(agents).map(|(name, arguments)| Child { name, arguments, process: None }).collect();
+        let ready_and_work = async {
+            tokio::time::timeout(STARTUP_TIMEOUT, self.until_ready())
+                .await
+                .ok()
+                .with_context(|| self.complaints())??;
+            self.config().write(&self.config_path())?;
+            work.await
+        };
+        let result = tokio::select! {
+            biased;
+            failed = try_join_all(children.iter_mut().map(|child| self.keep_alive(child))) => failed.map(|_| None),
+            () = stop => Ok(None),
+            done = ready_and_work => done.map(Some),
+        };
+        // The agents go before the jobs, or they could start more.
+        for child in &mut children {
+            if let Some(process) = &mut child.process {
+                process.kill().await?;
+            }
+            let _ = fs::remove_file(self.folder.join(&child.name).join("pid"));
+        }
+        let nodes: Vec<_> = (0..self.layout.nodes).map(|index| self.folder.join(node_name(index))).collect();
+        join_all(nodes.iter().map(|node| slotwise_agent::stop_every_job(node, JOB_SHUTDOWN_GRACE))).await;
+        result
+    }
+
+    /// Kills a replica or an agent, which is then restarted like any child that dies.
+    pub fn kill(&self, name: &str) -> anyhow::Result<()> {
+        let pid = fs::read_to_string(self.folder.join(name).join("pid"))?.trim().parse()?;
+        Ok(kill_process(Pid::from_raw(pid).context("a process id is positive")?, Signal::KILL)?)
+    }
+
+    async fn keep_alive(&self, child: &mut Child) -> anyhow::Result<()> {
+        let home = self.folder.join(&child.name);
+        loop {
+            fs::create_dir_all(&home)?;
+            let log = File::options().create(true).append(true).open(home.join("stderr.log"))?;
+            let mut command = Command::new(std::env::current_exe()?);
+            command.args(&child.arguments).args(["--with-parent", "--name", &child.name, "--dir"]).arg(&home);
+            // In a group of its own, so that Ctrl-C reaches only this process, which stops everything in order.
+            command.process_group(0).stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
+            let process =
+                child.process.insert(command.spawn().with_context(|| format!("cannot start {}", child.name))?);
+            write_private(&home.join("pid"), &format!("{}\n", process.id().expect("it has not been waited for")))?;
+            let status = process.wait().await?;
+            child.process = None;
+            if status.code().is_some_and(|code| code != 0) {
+                eprintln!("{} stopped: {}", child.name, last_line(&home.join("stderr.log")));
+            }
+            sleep(self.layout.restart_delay).await;
+        }
+    }
+
+    async fn until_ready(&self) -> anyhow::Result<()> {
+        let (client, started) = (Client::new(self.config())?, Instant::now());
+        loop {
+            if let (Ok(status), Ok(nodes)) =
+                (client.get::<json::Status>("status").await, client.get::<Vec<json::Node>>("nodes").await)
+            {
+                // A node's skew is known once it has reported to this leader, whatever the log remembers of it.
+                let heard = nodes.iter().filter(|node| node.clock_skew_s.is_some() && node.silent_since.is_none());
+                let voters =
+                    status.replicas.iter().filter(|replica| replica.reachable && replica.role != json::Role::Learner);
+                // A resumed folder works with one replica broken, which is worth having but not worth settling for at once.
+                let needed = if started.elapsed() < STARTUP_TIMEOUT / 6 { REPLICAS } else { REPLICAS - 1 };
+                if voters.count() >= needed && heard.count() >= self.layout.nodes {
+                    return Ok(());
+                }
+            }
+            sleep(Duration::from_millis(20)).await;
+        }
+    }
+
+    fn complaints(&self) -> String {
+        let folder = self.folder.display();
+        format!("the control plane did not come up in {STARTUP_TIMEOUT:?}: see {folder}/*/stderr.log")
+    }
+
+    fn address(&self, slot: usize) -> String {
+        format!("127.0.0.1:{}", self.memory.ports[slot])
+    }
+
+    fn replica_arguments(&self, index: usize) -> Vec<String> {
+        let own = [
+            "server".into(),
+            format!("--api={}", self.address(index)),
+            format!("--rpc={}", self.address(REPLICAS + index)),
+        ];
+        let peers =
+            (0..REPLICAS).map(|peer| format!("--peer={}={}", replica_name(peer), self.address(REPLICAS + peer)));
+        own.into_iter().chain(peers).collect()
+    }
+
+    fn agent_arguments(&self, index: usize) -> Vec<String> {
+        let Layout { gpus, clusters, gpu_types, .. } = &self.layout;
+        // CPUs and memory are as generous as on a real GPU node. They are only counted.
+        let mut arguments = vec![
+            "agent".into(),
+            "--address=127.0.0.1".into(),
+            format!("--simulated-gpus={gpus}"),
+            format!("--cpus={}", 16 * gpus.max(&4)),
+            format!("--memory={}G", 128 * gpus.max(&4)),
+        ];
+        arguments.extend(clusters.iter().cycle().nth(index).map(|cluster| format!("--cluster={cluster}")));
+        arguments.extend(gpu_types.iter().cycle().nth(index).map(|gpu_type| format!("--gpu-type={gpu_type}")));
+        arguments.extend((0..REPLICAS).map(|replica| format!("--replica={}", self.address(REPLICAS + replica))));
+        arguments
+    }
+}
+
+struct Child {
+    name: String,
+    arguments: Vec<String>,
+    process: Option<tokio::process::Child>,
+}
+
+fn replica_name(index: usize) -> String {
+    format!("replica-{}", index + 1)
+}
+
+fn node_name(index: usize) -> String {
+    format!("node-{}", index + 1)
+}
+
+fn last_line(log: &Path) -> String {
+    fs::read_to_string(log).unwrap_or_default().lines().last().unwrap_or_default().into()
+}
+
+/// The ports that were used before where those are free, so that clients need no new file.
+fn free_ports(before: &[u16]) -> anyhow::Result<Vec<u16>> {
+    let mut held = Vec::new();
+    for slot in 0..2 * REPLICAS {
+        let first = getrandom::u32()? as usize % PORTS.len();
+        let candidates = before.get(slot).copied().into_iter().chain(PORTS.cycle().skip(first).take(PORTS.len()));
+        let Some(listener) = candidates.into_iter().find_map(|port| TcpListener::bind(("127.0.0.1", port)).ok()) else {
+            bail!("no port from {} to {} is free on 127.0.0.1", PORTS.start, PORTS.end)
+        };
+        held.push(listener);
+    }
+    held.iter().map(|listener| Ok(listener.local_addr()?.port())).collect()
+}
