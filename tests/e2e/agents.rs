@@ -1,0 +1,154 @@
+//! No failure of an agent stops a job, runs one twice, or gives a GPU a second owner.
+
+use std::fs;
+
+use rustix::process::Signal;
+
+use crate::{
+    plane::{Plane, REPLICAS},
+    user::{HOLD, is_alive, signal, until},
+};
+
+#[test]
+fn a_restarted_agent_adopts_its_jobs_and_reports_the_ones_that_ended_without_it() {
+    let mut plane = Plane::start(1, 4);
+    let (held, cancelled, ended) = (plane.hold(""), plane.hold(""), plane.hold(""));
+    let limited = plane.hold("--time-limit 3s");
+    plane.kill("node-1");
+    plane.release(ended.0, 5);
+    until("two jobs have ended with no agent", || !is_alive(ended.1) && !is_alive(limited.1));
+    plane.spawn("node-1");
+
+    assert_eq!(plane.reaches(ended.0, "failed")["exit_code"], 5);
+    plane.reaches(limited.0, "timed-out");
+    assert!(is_alive(cancelled.1));
+    plane.run(&format!("cancel {}", cancelled.0));
+    assert_eq!(plane.reaches(cancelled.0, "cancelled")["exit_code"], 143);
+    plane.assert_undisturbed(held);
+}
+
+#[test]
+fn an_agent_killed_at_each_step_of_a_launch_runs_the_command_once_on_a_gpu_of_its_own() {
+    let mut plane = Plane::start(1, 1);
+    // `mkdir` fails if the GPU's last owner is still there.
+    let exclusive = r#"mkdir gpu && echo $$ >> "notes-$SLOTWISE_JOB_ID" && sleep 0.2 && rmdir gpu"#;
+    let mut ids = Vec::new();
+    for step in 0.. {
+        plane.inject("node-1", "die", step);
+        let id = plane.submit("", exclusive);
+        ids.push(id);
+        until("the agent has died or the job has ended", || plane.has_exited("node-1") || plane.job(id)["ended_at"].is_string());
+        let survived = !plane.has_exited("node-1");
+        plane.restart("node-1");
+        ids.push(plane.submit("", exclusive));
+        plane.reaches(id + 1, "succeeded");
+        if survived {
+            assert!(step >= 8, "only {step} steps were tried");
+            break;
+        }
+    }
+    for id in ids {
+        assert_eq!((plane.reaches(id, "succeeded")["attempt"].as_u64(), plane.starts(id).len()), (Some(1), 1));
+    }
+}
+
+#[test]
+fn a_node_that_dies_with_the_leader_is_noticed_and_only_its_resumable_job_moves() {
+    let mut plane = Plane::start(1, 2);
+    plane.apply("[policy]\nlost_after = \"1s\"");
+    let (resumable, precious) = (plane.hold("--resumable"), plane.hold(""));
+    plane.add_nodes(1, "--simulated-gpus 2");
+    plane.kill_leader();
+    plane.kill("node-1");
+
+    let pids = plane.started(resumable.0, 2);
+    assert_eq!((plane.node_of(resumable.0).as_str(), &plane.job(resumable.0)["attempt"]), ("node-2", &2.into()));
+    assert!(plane.node("node-1")["state"] == "lost" && plane.job(precious.0)["state"] == "running");
+
+    plane.spawn("node-1");
+    until("the superseded attempt is stopped", || !is_alive(pids[0]));
+    until("its late exit is recorded", || plane.job(resumable.0)["attempts"][0]["exit_code"] == 143);
+    assert!(is_alive(pids[1]));
+    plane.assert_undisturbed(precious);
+}
+
+#[test]
+fn a_node_that_was_cut_off_kills_a_job_that_was_cancelled_and_forgotten_and_only_then_frees_its_gpu() {
+    let plane = Plane::start(1, 2);
+    plane.apply("[policy]\nkeep_jobs = \"2s\"");
+    let (forgotten, given_up) = (plane.hold(""), plane.hold(""));
+    plane.signal("node-1", Signal::STOP);
+    plane.run(&format!("cancel {}", forgotten.0));
+    until("it is forgotten", || plane.list("jobs --all").len() == 1);
+    plane.apply("[policy]\nkeep_jobs = \"1d\"");
+    plane.run("node declare-lost node-1");
+    assert_eq!(plane.reaches(given_up.0, "failed")["reason"], "node-1 was lost");
+    assert!(is_alive(forgotten.1) && plane.node("node-1")["gpus_free"] == 0);
+
+    let next = plane.submit("--gpus 2", &format!("! kill -0 {} && ! kill -0 {}", forgotten.1, given_up.1));
+    plane.signal("node-1", Signal::CONT);
+    plane.reaches(next, "succeeded");
+}
+
+#[test]
+fn a_drain_outlasts_a_restart_of_everything_and_no_count_goes_wrong() {
+    let mut plane = Plane::start(1, 2);
+    let (first, _) = plane.hold("--gpus 2");
+    plane.run("drain node-1 --reason fans");
+    let next = plane.submit("--gpus 2", "true");
+    REPLICAS.into_iter().chain(["node-1"]).for_each(|name| plane.restart(name));
+    assert!(plane.node("node-1")["state"] == "draining" && plane.node("node-1")["drain"]["reason"] == "fans");
+    plane.run("undrain node-1");
+    plane.run(&format!("cancel {first}"));
+    plane.reaches(next, "succeeded");
+    let node = plane.node("node-1");
+    assert!(node["state"] == "ready" && node["gpus_free"] == 2 && node["cpus_free"] == 64.0, "{node}");
+}
+
+#[test]
+fn a_gang_with_a_rank_that_does_not_confirm_its_start_is_stopped_whole() {
+    let plane = Plane::start(2, 1);
+    plane.apply("[policy]\nstart_timeout = \"3s\"");
+    plane.signal("node-2", Signal::STOP);
+    let (id, pid) = plane.hold("--nodes 2");
+    assert!(plane.reaches(id, "failed")["reason"].as_str().unwrap().contains("node-2 did not confirm"));
+    assert!(!is_alive(pid));
+    plane.signal("node-2", Signal::CONT);
+    plane.run("run --nodes 2 -- true");
+    assert!(!plane.starts(id).into_iter().any(is_alive));
+}
+
+#[test]
+fn a_job_whose_shim_is_killed_is_swept_away_before_its_gpu_is_used_again() {
+    let plane = Plane::start(1, 1);
+    let id = plane.submit("--resumable", &format!("echo $PPID > shim; {HOLD}"));
+    let first = plane.started(id, 1)[0];
+    signal(plane.read("shim").trim().parse().unwrap(), Signal::KILL);
+    plane.started(id, 2);
+    assert!(!is_alive(first));
+    assert!(plane.job(id)["attempts"][0]["reason"].as_str().unwrap().contains("vanished"));
+}
+
+#[test]
+fn a_faulty_gpu_is_avoided_until_it_is_healthy() {
+    let plane = Plane::start(1, 4);
+    plane.write("node-1/gpu-1.fault", "it fell off the bus");
+    until("the fault is reported", || plane.node("node-1")["gpus_unusable"][0] == 1);
+    assert_eq!(plane.run("run --gpus 2 -- printenv CUDA_VISIBLE_DEVICES"), "2,3\n");
+    let whole = plane.submit("--gpus 4", "true");
+    assert_eq!(plane.job(whole)["state"], "pending");
+    fs::remove_file(plane.path("node-1/gpu-1.fault")).unwrap();
+    plane.reaches(whole, "succeeded");
+}
+
+#[test]
+fn an_agent_cannot_take_a_working_nodes_name_or_serve_a_second_control_plane() {
+    let (mut plane, other) = (Plane::start(1, 1), Plane::start(0, 0));
+    let (held, arguments) = (plane.hold(""), plane.arguments("node-1"));
+    plane.assert_refuses(&format!("{arguments} --name node-1 --dir twin"), "another agent is node node-1");
+    plane.kill("node-1");
+    let misdirected = arguments.replace(&plane.ip, &other.ip);
+    plane.assert_refuses(&format!("{misdirected} --name node-1 --dir node-1"), "it serves control plane");
+    plane.spawn("node-1");
+    plane.assert_undisturbed(held);
+}
