@@ -37,7 +37,9 @@ fn an_agent_killed_at_each_step_of_a_launch_runs_the_command_once_on_a_gpu_of_it
         plane.inject("node-1", "die", step);
         let id = plane.submit("", exclusive);
         ids.push(id);
-        until("the agent has died or the job has ended", || plane.has_exited("node-1") || plane.job(id)["ended_at"].is_string());
+        until("the agent has died or the job has ended", || {
+            plane.has_exited("node-1") || plane.job(id)["ended_at"].is_string()
+        });
         let survived = !plane.has_exited("node-1");
         plane.restart("node-1");
         ids.push(plane.submit("", exclusive));

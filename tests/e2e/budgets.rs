@@ -29,7 +29,10 @@ fn a_manager_divides_only_their_own_subtree_and_every_change_has_its_author() {
     let plane = Plane::start(1, 4);
     let (ann, bob) = (plane.user("ann"), plane.user("bob"));
     plane.write("tree.toml", TREE);
-    assert_eq!(plane.run("apply --dry-run tree.toml"), "+ budget product\n+ budget research\n+ budget research/vision\n");
+    assert_eq!(
+        plane.run("apply --dry-run tree.toml"),
+        "+ budget product\n+ budget research\n+ budget research/vision\n"
+    );
     assert!(plane.list("budgets").is_empty());
     plane.apply(TREE);
 
@@ -84,8 +87,11 @@ fn a_job_for_several_clusters_runs_once_where_it_can_and_one_cut_off_holds_up_no
     let mut plane = Plane::start(0, 0);
     plane.add_nodes(1, "--simulated-gpus 2 --cluster east --gpu-type a100");
     plane.add_nodes(1, "--simulated-gpus 2 --cluster west --gpu-type h100");
-    let ids: Vec<_> = (0..12).map(|_| plane.submit("--cluster any", r#"echo $$ >> "notes-$SLOTWISE_JOB_ID""#)).collect();
-    ids.iter().for_each(|&id| assert_eq!((&plane.reaches(id, "succeeded")["attempt"], plane.starts(id).len()), (&1.into(), 1)));
+    let ids: Vec<_> =
+        (0..12).map(|_| plane.submit("--cluster any", r#"echo $$ >> "notes-$SLOTWISE_JOB_ID""#)).collect();
+    ids.iter().for_each(|&id| {
+        assert_eq!((&plane.reaches(id, "succeeded")["attempt"], plane.starts(id).len()), (&1.into(), 1))
+    });
     assert_eq!(plane.run("run --cluster east,west --gpu-type h100 -- printenv SLOTWISE_NODE"), "node-2\n");
 
     let east = plane.hold("");

@@ -19,12 +19,19 @@ fn a_preempted_job_is_signalled_and_requeued_with_every_attempt_charged_and_ever
     plane.release(yielding, 0);
     let attempts = plane.reaches(yielding, "succeeded")["attempts"].as_array().unwrap().clone();
     assert_eq!(attempts.len(), 4);
-    let saved: Vec<_> = plane.run(&format!("logs {yielding}")).lines().filter(|line| line.starts_with("saved")).map(String::from).collect();
+    let saved: Vec<_> = plane
+        .run(&format!("logs {yielding}"))
+        .lines()
+        .filter(|line| line.starts_with("saved"))
+        .map(String::from)
+        .collect();
     assert_eq!(saved, ["saved 1", "saved 2", "saved 3"]);
     plane.assert_undisturbed(protected);
 
-    let millis = |time: &serde_json::Value| time.as_str().unwrap().parse::<slotwise_model::Timestamp>().unwrap().as_millis();
-    let every_attempt = plane.list("jobs --all").into_iter().flat_map(|job| job["attempts"].as_array().unwrap().clone());
+    let millis =
+        |time: &serde_json::Value| time.as_str().unwrap().parse::<slotwise_model::Timestamp>().unwrap().as_millis();
+    let every_attempt =
+        plane.list("jobs --all").into_iter().flat_map(|job| job["attempts"].as_array().unwrap().clone());
     let held: i64 = every_attempt.map(|attempt| millis(&attempt["ended_at"]) - millis(&attempt["started_at"])).sum();
     assert_eq!((plane.json("usage")["rows"][0]["charged_gpu_hours"].as_f64().unwrap() * 3.6e6).round() as i64, held);
 }

@@ -18,8 +18,14 @@ trap 'echo signalled' TERM"#;
 #[test]
 fn run_gives_a_job_the_submitters_folder_and_environment_and_gives_back_its_output_and_code() {
     let plane = Plane::start(1, 8);
-    let script = r#"echo "$SLOTWISE_JOB_ID $SLOTWISE_ATTEMPT $SLOTWISE_NODE [$CUDA_VISIBLE_DEVICES] $MINE $1"; pwd >&2; exit 7"#;
-    let output = plane.command("run --gpus 3 -- sh -c").args([script, "sh", "$(literal) *"]).env("MINE", "a b").output().unwrap();
+    let script =
+        r#"echo "$SLOTWISE_JOB_ID $SLOTWISE_ATTEMPT $SLOTWISE_NODE [$CUDA_VISIBLE_DEVICES] $MINE $1"; pwd >&2; exit 7"#;
+    let output = plane
+        .command("run --gpus 3 -- sh -c")
+        .args([script, "sh", "$(literal) *"])
+        .env("MINE", "a b")
+        .output()
+        .unwrap();
     assert_eq!(String::from_utf8(output.stdout).unwrap(), "1 1 node-1 [0,1,2] a b $(literal) *\n");
     assert_eq!(String::from_utf8(output.stderr).unwrap().trim(), plane.folder.to_str().unwrap());
     assert_eq!(output.status.code(), Some(7));
@@ -44,7 +50,8 @@ fn a_cancel_a_time_limit_and_an_exit_each_leave_no_descendant_alive() {
     let lingering = format!("{DETACH}\nwhile :; do sleep 0.1; done");
     let cancelled = plane.submit("--grace 1s", &lingering);
     let timed_out = plane.submit("--grace 1s --time-limit 3s", &lingering);
-    let exited = plane.submit("--grace 1s", &format!("{DETACH}\nuntil [ \"$(wc -l < $notes)\" = 3 ]; do sleep 0.1; done"));
+    let exited =
+        plane.submit("--grace 1s", &format!("{DETACH}\nuntil [ \"$(wc -l < $notes)\" = 3 ]; do sleep 0.1; done"));
     plane.started(cancelled, 3);
     plane.run(&format!("cancel {cancelled}"));
     for (id, state, code) in [(cancelled, "cancelled", 137), (timed_out, "timed-out", 137), (exited, "succeeded", 0)] {
@@ -128,7 +135,9 @@ fn bad_input_is_refused_with_its_cause_and_leaves_nothing_behind() {
     ] {
         plane.assert_refuses(&format!("submit {flags} -- true"), cause);
     }
-    ["show 1", "logs 1", "wait 1", "cancel 1"].iter().for_each(|asking| plane.assert_refuses(asking, "there is no job 1"));
+    ["show 1", "logs 1", "wait 1", "cancel 1"]
+        .iter()
+        .for_each(|asking| plane.assert_refuses(asking, "there is no job 1"));
     plane.assert_refuses("drain node-9 --reason typo", "choose from node-1, node-2");
     plane.assert_refuses("node declare-lost node-1", "is not silent");
     assert!(plane.list("jobs --all").is_empty() && plane.json("status")["gpus_held"] == 0);
@@ -152,6 +161,8 @@ fn a_token_names_a_user_who_has_a_say_only_over_their_own_jobs() {
     assert_eq!(bob.job(held.0)["user"], "ann");
     bob.assert_refuses(&format!("cancel {}", held.0), "belongs to ann");
     bob.assert_refuses(&format!("logs {}", held.0), "belongs to ann");
-    ["drain node-1 --reason mine", "token create bob --admin"].iter().for_each(|order| bob.assert_refuses(order, "only an admin"));
+    ["drain node-1 --reason mine", "token create bob --admin"]
+        .iter()
+        .for_each(|order| bob.assert_refuses(order, "only an admin"));
     ann.assert_undisturbed(held);
 }

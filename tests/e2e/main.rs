@@ -5,6 +5,7 @@ mod agents;
 mod budgets;
 mod contracts;
 mod dev;
+mod estimates;
 mod jobs;
 mod plane;
 mod replicas;

@@ -68,7 +68,8 @@ impl Plane {
     pub fn until_replicated(&self) {
         until("three voters are up to date", || {
             let replicas = self.json("status")["replicas"].as_array().unwrap().clone();
-            replicas.len() == 3 && replicas.iter().all(|one| one["role"] != "learner" && one["reachable"] == true && one["lag"] == 0)
+            replicas.len() == 3
+                && replicas.iter().all(|one| one["role"] != "learner" && one["reachable"] == true && one["lag"] == 0)
         });
     }
 
@@ -99,7 +100,10 @@ impl Plane {
             let faults = std::env::current_exe().unwrap().with_file_name("libslotwise_faults.so");
             command.env("LD_PRELOAD", faults).env("FAULTS", self.folder.path());
         }
-        assert!(self.processes.insert(name.into(), command.stderr(log).spawn().unwrap()).is_none(), "{name} is running");
+        assert!(
+            self.processes.insert(name.into(), command.stderr(log).spawn().unwrap()).is_none(),
+            "{name} is running"
+        );
     }
 
     pub fn kill(&mut self, name: &str) {

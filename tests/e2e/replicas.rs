@@ -151,7 +151,10 @@ fn a_full_disk_stops_its_replica_with_a_clear_message_and_the_others_carry_on() 
     plane.inject(&leader, "errno", Errno::NOSPC.raw_os_error().into());
     assert_eq!(plane.run("run -- echo carried on"), "carried on\n");
     let words = plane.last_words(&leader);
-    assert!(words.contains("log.redb") && words.contains("No space left") && words.contains("Free some space"), "{words}");
+    assert!(
+        words.contains("log.redb") && words.contains("No space left") && words.contains("Free some space"),
+        "{words}"
+    );
 
     plane.spawn(&leader);
     plane.until_replicated();
@@ -163,7 +166,8 @@ fn a_full_disk_stops_its_replica_with_a_clear_message_and_the_others_carry_on() 
 #[ignore = "mounts a file system, so it needs root"]
 fn a_disk_that_really_fills_stops_its_replica_and_loses_nothing() {
     let mut plane = Plane::found();
-    let (disk, system) = (plane.path("replica-3"), |words: &[&str]| std::process::Command::new(words[0]).args(&words[1..]).status());
+    let (disk, system) =
+        (plane.path("replica-3"), |words: &[&str]| std::process::Command::new(words[0]).args(&words[1..]).status());
     let disk = disk.to_str().unwrap();
     fs::create_dir(disk).unwrap();
     assert!(system(&["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", disk]).unwrap().success());
@@ -171,7 +175,15 @@ fn a_disk_that_really_fills_stops_its_replica_and_loses_nothing() {
     plane.add_nodes(1, "--simulated-gpus 1");
     let held = plane.hold("");
     for n in 0..60 {
-        assert!(plane.command("submit -- true").env("BALLAST", n.to_string().repeat(60_000)).output().unwrap().status.success());
+        assert!(
+            plane
+                .command("submit -- true")
+                .env("BALLAST", n.to_string().repeat(60_000))
+                .output()
+                .unwrap()
+                .status
+                .success()
+        );
     }
     let words = plane.last_words("replica-3");
     assert!(system(&["mount", "-o", "remount,size=64m", disk]).unwrap().success());
@@ -222,7 +234,9 @@ fn wrong_and_stepping_clocks_are_reported_and_change_no_contract_and_no_charge()
     }
     assert!(plane.run("status").contains("the leader's clock is"));
     plane.kill_leader();
-    until("the skew is reported", || plane.node("node-1")["clock_skew_s"].as_f64().is_some_and(|skew| (skew + 600.0).abs() < 30.0));
+    until("the skew is reported", || {
+        plane.node("node-1")["clock_skew_s"].as_f64().is_some_and(|skew| (skew + 600.0).abs() < 30.0)
+    });
 
     assert_eq!(plane.job(urgent)["state"], "pending");
     plane.assert_undisturbed(held);

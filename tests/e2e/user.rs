@@ -31,7 +31,8 @@ pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
 
 /// A zombie is dead: it only waits for a parent to notice.
 pub fn is_alive(pid: u32) -> bool {
-    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.rsplit(')').next().unwrap().starts_with(" Z"))
+    fs::read_to_string(format!("/proc/{pid}/stat"))
+        .is_ok_and(|stat| !stat.rsplit(')').next().unwrap().starts_with(" Z"))
 }
 
 pub fn signal(pid: u32, signal: rustix::process::Signal) {
@@ -108,7 +109,10 @@ impl User {
     }
 
     pub fn starts(&self, id: u64) -> Vec<u32> {
-        self.read(&format!("notes-{id}")).lines().map(|note| note.rsplit(' ').next().unwrap().parse().unwrap()).collect()
+        self.read(&format!("notes-{id}"))
+            .lines()
+            .map(|note| note.rsplit(' ').next().unwrap().parse().unwrap())
+            .collect()
     }
 
     pub fn release(&self, id: u64, code: i32) {

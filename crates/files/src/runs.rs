@@ -151,19 +151,19 @@ struct JobFile {
     work: WorkForm,
 }
 
-/// One job in TOML, with its description under `[work]`.
-pub fn read_job_file(path: &Path) -> Result<DescribedJob, FileError> {
+/// One job in TOML, and its description under `[work]` as it was written.
+pub fn read_job_file(path: &Path) -> Result<(DescribedJob, WorkForm), FileError> {
     let document = Document::toml(path)?;
-    let JobFile { version, user, name, command, gpus, gpu_type, time_limit, work } = document.parse()?;
+    let JobFile { version, user, name, command, gpus, gpu_type, time_limit, work: form } = document.parse()?;
     if version.is_some_and(|version| version != 1) {
         return Err(document.error_at("version", "this Slotwise reads only version 1: upgrade it"));
     }
-    let work = work.check().map_err(|error| document.error_at(&format!("work.{}", error.field), error.problem))?;
+    let work = form.check().map_err(|error| document.error_at(&format!("work.{}", error.field), error.problem))?;
     if work.is_some() && gpus == Some(0) {
         return Err(document.error_at("gpus", NEEDS_GPUS));
     }
     if time_limit == Some(Span::ZERO) {
         return Err(document.error_at("time_limit", "leaves no time to run: leave it out for no limit"));
     }
-    Ok(DescribedJob { user, name, command, gpus, gpu_type, time_limit, work, line: 1 })
+    Ok((DescribedJob { user, name, command, gpus, gpu_type, time_limit, work, line: 1 }, form))
 }

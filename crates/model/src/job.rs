@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BudgetPath, ClusterName, Cpus, Digest, GpuType, Memory, ParseError, Span};
+use crate::{BudgetPath, ClusterName, Cpus, Digest, GpuType, Memory, ParseError, Span, work::Work};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct JobSpec {
@@ -15,6 +15,8 @@ pub struct JobSpec {
     pub priority: Priority,
     pub contract: Contract,
     pub budget: Option<BudgetPath>,
+    /// What it does, for estimating its run time.
+    pub work: Option<Work>,
 }
 
 /// What runs on each of a job's nodes.

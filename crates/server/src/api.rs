@@ -5,6 +5,7 @@ mod endpoints;
 mod fleet;
 mod jobs;
 mod output;
+mod predictions;
 mod services;
 mod usage;
 
@@ -47,6 +48,7 @@ pub(crate) fn router(replica: Replica, metrics: PrometheusHandle) -> Router {
         .route("/v1/jobs/{id}", get(jobs::show))
         .route("/v1/jobs/{id}/protect", post(jobs::protect))
         .route("/v1/jobs/{id}/output", get(output::read))
+        .route("/v1/runs", get(predictions::past_runs))
         .route("/v1/services", get(services::list))
         .route("/v1/services/{name}", delete(services::delete))
         .route("/v1/services/{name}/demand", get(services::demand).post(services::push_demand))

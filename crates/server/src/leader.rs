@@ -7,6 +7,7 @@ use slotwise_model::{ClusterName, ServiceName};
 use slotwise_rpc::supervision::{Handled, Supervised, notify_of};
 
 use crate::{
+    estimator::EstimatorActor,
     forecaster::Forecaster,
     office::Office,
     planner::{PlannerActor, Prompt},
@@ -20,6 +21,7 @@ pub(crate) struct Leader(pub Replica);
 pub(crate) struct Staff {
     office: Arc<Office>,
     _timekeeper: Supervised<()>,
+    _estimator: Supervised<()>,
     planners: BTreeMap<ClusterName, Supervised<Prompt>>,
     forecasters: BTreeMap<ServiceName, Supervised<()>>,
 }
@@ -48,7 +50,14 @@ impl Actor for Leader {
             self.0.office.send_replace(office.clone());
             if let Some(office) = office {
                 let _timekeeper = Supervised::spawn("timekeeper", Timekeeper(office.clone())).await;
-                *staff = Some(Staff { office, _timekeeper, planners: BTreeMap::new(), forecasters: BTreeMap::new() });
+                let _estimator = Supervised::spawn("estimator", EstimatorActor(office.clone())).await;
+                *staff = Some(Staff {
+                    office,
+                    _timekeeper,
+                    _estimator,
+                    planners: BTreeMap::new(),
+                    forecasters: BTreeMap::new(),
+                });
             }
         }
         let (Some(Staff { office, planners, forecasters, .. }), state) = (staff, consensus.state()) else {
@@ -58,7 +67,7 @@ impl Actor for Leader {
         employ("planner", planners, state.clusters().into_iter().collect(), planner).await;
         let forecaster = |service| Forecaster { office: office.clone(), service };
         employ("forecaster", forecasters, state.services().keys().collect(), forecaster).await;
-        office.reasons.lock().unwrap().retain(|cluster, _| planners.contains_key(cluster));
+        office.plans.send_modify(|plans| plans.retain(|cluster, _| planners.contains_key(cluster)));
         office.signals.lock().unwrap().retain(|service, _| forecasters.contains_key(service));
         Ok(())
     }

@@ -2,12 +2,13 @@
 //! Rust interface here is stable, though the JSON in [`json`] is.
 //!
 //! A follower only replicates and redirects. When a replica becomes the working leader it opens an office, which holds
-//! what is not worth a place in the log, and starts the actors that work there: a timekeeper, a planner for each
+//! what is not worth a place in the log, and starts the actors that work there: a timekeeper, an estimator, a planner for each
 //! cluster and a forecaster for each service. All of that is dropped when its reign ends.
 
 mod agents;
 mod api;
 mod demand;
+mod estimator;
 mod forecaster;
 pub mod json;
 mod leader;

@@ -7,6 +7,7 @@ use std::{
 };
 
 use slotwise_consensus::{Consensus, Reign, Unavailable};
+use slotwise_forecast::runtime::Estimator;
 use slotwise_model::{ClusterName, NodeName, ServiceName};
 use slotwise_planner::live::{Outlook, Reasons};
 use slotwise_rpc::NodeOutputClient;
@@ -24,8 +25,9 @@ pub(crate) struct Office {
     pub signals: Mutex<BTreeMap<ServiceName, Signals>>,
     /// From the forecasters to the planners.
     pub outlook: watch::Sender<Outlook>,
-    /// Why jobs wait, by each cluster's latest plan.
-    pub reasons: Mutex<BTreeMap<ClusterName, Reasons>>,
+    pub estimator: Mutex<Arc<Estimator>>,
+    /// Why jobs wait by each cluster's latest plan, and the revision of the state that it was made from.
+    pub plans: watch::Sender<BTreeMap<ClusterName, (u64, Reasons)>>,
 }
 
 /// A node's last heartbeat.
@@ -46,8 +48,13 @@ impl Office {
             output_lines: watch::Sender::default(),
             signals: Mutex::default(),
             outlook: watch::Sender::default(),
-            reasons: Mutex::default(),
+            estimator: Mutex::default(),
+            plans: watch::Sender::default(),
         }
+    }
+
+    pub fn estimator(&self) -> Arc<Estimator> {
+        self.estimator.lock().unwrap().clone()
     }
 
     /// Proposes a command in the scheduler's own name.

@@ -58,11 +58,11 @@ impl Actor for PlannerActor {
     ) -> Result<(), ActorProcessingErr> {
         let (office, cluster, started) = (&self.office, self.cluster.clone(), Instant::now());
         let (state, outlook, now) = (office.consensus.state(), office.outlook.borrow().clone(), office.consensus.now());
-        let mut planner = mem::take(&mut planning.planner);
+        let (mut planner, revision) = (mem::take(&mut planning.planner), state.revision());
         let (plan, planner) = spawn_blocking(move || (planner.plan(&state, &cluster, &outlook, now), planner)).await?;
         planning.planner = planner;
         metrics::histogram!("slotwise_plan_seconds", "cluster" => self.cluster.to_string()).record(started.elapsed());
-        office.reasons.lock().unwrap().insert(self.cluster.clone(), plan.waiting);
+        office.plans.send_modify(|plans| _ = plans.insert(self.cluster.clone(), (revision, plan.waiting)));
 
         let mut sleep = Duration::from(plan.wake_at.since(now).min(SLEEP_MAX));
         if !plan.decisions.is_empty() {

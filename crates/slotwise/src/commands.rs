@@ -3,6 +3,7 @@
 mod agent;
 mod apply;
 mod budgets;
+mod demo;
 mod dev;
 mod estimate;
 mod forecast;
@@ -33,6 +34,8 @@ use crate::terminal::Format;
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Watch a day of a small cluster, with its leader killed midway. It needs no GPU
+    Demo,
     /// Run a control plane with simulated GPUs on this machine
     Dev(dev::Args),
 
@@ -112,6 +115,7 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> anyhow::Result<()> {
         match self {
+            Self::Demo => demo::run(),
             Self::Dev(args) => dev::run(args),
             Self::Submit(args) => submit::run(*args),
             Self::Run(args) => run::run(*args),

@@ -2,7 +2,7 @@
 //!
 //! The audit asks the scheduler for nothing but each job's output, so it would catch a scheduler that lied.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::Path};
 
 use slotwise_model::{JobId, NodeName, Span, Timestamp};
 use slotwise_server::json;
@@ -10,13 +10,17 @@ use slotwise_server::json;
 use crate::client::Client;
 
 /// `wait` lets the trap run at once, which a shell otherwise puts off until its command has ended.
-const SCRIPT: &str = r#"note() { echo "$1 $(date +%s%3N) $SLOTWISE_NODE $CUDA_VISIBLE_DEVICES"; }
-trap 'note stopped; exit 143' TERM
-note started
-sleep "$0" & wait $! && note finished"#;
+const SCRIPT: &str = r#"left=$0 checkpoint=${1:+$1/$SLOTWISE_JOB_ID.$SLOTWISE_NODE_RANK}
+[ -s "$checkpoint" ] && read -r left < "$checkpoint"
+note() { now=$(date +%s%3N); echo "$1 $now $SLOTWISE_NODE $CUDA_VISIBLE_DEVICES"; }
+note started; due=$((now + left))
+trap 'trap "" TERM; note stopped; echo $((due > now ? due - now : 0)) > "${checkpoint:-/dev/null}"; exit 143' TERM
+sleep "${left}e-3" & wait $! && trap "" TERM && note finished"#;
 
-pub fn command(duration: Span) -> Vec<String> {
-    vec!["sh".into(), "-c".into(), SCRIPT.into(), duration.as_secs_f64().to_string()]
+/// With a folder for checkpoints, an attempt sleeps only for what the last one left.
+pub fn command(duration: Span, checkpoints: Option<&Path>) -> Vec<String> {
+    let folder = checkpoints.map(|folder| folder.display().to_string());
+    ["sh".into(), "-c".into(), SCRIPT.into(), duration.as_millis().to_string()].into_iter().chain(folder).collect()
 }
 
 /// One execution of the command on one node, by that node's clock.

@@ -136,6 +136,7 @@ impl State {
         self.pending.remove(&id);
         self.reservations.remove(&id);
         self.ended.push_back((self.now, id));
+        self.remember_run(id);
     }
 }
 

@@ -78,6 +78,7 @@ impl State {
             priority: spec.priority,
             contract: Contract { grace: spec.grace, resumable: true, ..Contract::default() },
             budget: spec.budget.clone(),
+            work: None,
         };
         let origin = Origin::Replica { service: name.clone(), revision: service.revision };
         let id = self.add_job(service.owner.clone(), origin, job, &Arc::new(spec.env.clone()), clusters);

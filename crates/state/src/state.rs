@@ -10,7 +10,7 @@ use slotwise_model::{
 };
 
 use crate::{
-    Attempt, Author, Budgets, Change, Claim, Command, Credential, Entry, Job, Ledger, Node, Outcome, Refusal,
+    Attempt, Author, Budgets, Change, Claim, Command, Credential, Entry, Job, Ledger, Node, Outcome, PastRun, Refusal,
     Reservation, Service,
 };
 
@@ -45,6 +45,7 @@ pub struct State {
     pub(crate) starting: OrdSet<JobId>,
     /// Oldest first.
     pub(crate) ended: Vector<(Timestamp, JobId)>,
+    pub(crate) past_runs: Vector<PastRun>,
     pub(crate) claims: OrdMap<JobId, Claim>,
     pub(crate) reservations: OrdMap<JobId, Reservation>,
     /// Each with the number of jobs that use it.
@@ -56,7 +57,7 @@ pub struct State {
 
 impl State {
     /// Applies one committed entry. A refused command changes nothing but the time.
-    pub fn apply(&mut self, entry: &Entry) -> Result<Outcome, Refusal> {
+    pub fn apply(&mut self, entry: &Entry) -> Result<Outcome, PastRun, Refusal> {
         self.revision += 1;
         self.now = self.now.max(entry.at);
         let author = &entry.author;
@@ -80,7 +81,7 @@ impl State {
         }
     }
 
-    fn found(&mut self, id: ControlPlaneId, token: Digest, founder: &UserName) -> Result<Outcome, Refusal> {
+    fn found(&mut self, id: ControlPlaneId, token: Digest, founder: &UserName) -> Result<Outcome, PastRun, Refusal> {
         if self.id.is_none() {
             self.id = Some(id);
             self.tokens.insert(token, Credential { user: founder.clone(), admin: true });
@@ -88,7 +89,12 @@ impl State {
         Ok(Outcome::Done)
     }
 
-    fn add_token(&mut self, author: &Author, token: Digest, credential: &Credential) -> Result<Outcome, Refusal> {
+    fn add_token(
+        &mut self,
+        author: &Author,
+        token: Digest,
+        credential: &Credential,
+    ) -> Result<Outcome, PastRun, Refusal> {
         author.require_admin("make tokens")?;
         self.tokens.insert(token, credential.clone());
         Ok(Outcome::Done)

@@ -10,11 +10,14 @@ use axum::{
 use slotwise_model::{Clusters, Contract, Environment, JobId, JobSpec, JobState, Program, Shape, Span};
 use slotwise_planner::live::{Reasons, Waiting};
 use slotwise_rpc::LONG_POLL;
-use slotwise_state::{Attempt, Command, Job, Outcome, Presence, State, Submission};
+use slotwise_state::{Attempt, Command, Job, Outcome, Presence, Refusal, State, Submission};
 use tokio::{task::spawn_blocking, time::timeout};
 
-use super::{Answer, Caller};
-use crate::{json, office::Office};
+use super::{
+    Answer, Caller,
+    predictions::{self, reasons},
+};
+use crate::json;
 
 pub(super) async fn submit(
     caller: Caller,
@@ -22,15 +25,26 @@ pub(super) async fn submit(
     Json(new): Json<json::NewJob>,
 ) -> Answer<json::Submitted> {
     let key = headers.get(json::IDEMPOTENCY_KEY).map(|key| String::from_utf8_lossy(key.as_bytes()).into());
-    let Outcome::Submitted(id) = caller.propose(Command::Submit(Box::new(submission(new, key)))).await? else {
+    let predict = new.predict;
+    let Outcome::Submitted(id) = caller.propose(Command::Submit(Box::new(submission(new, key)?))).await? else {
         unreachable!("a submission that is not refused makes a job")
     };
     let state = caller.office.consensus.state();
-    let warnings = state.job(id).ok().and_then(|job| protection_warning(&state, job)).into_iter().collect();
-    Ok(Json(json::Submitted { id, warnings }))
+    let mut submitted = json::Submitted { id, warnings: Vec::new(), expected_wait: None, estimate: None };
+    // The answer to a late retry may name a job that has ended, or been forgotten.
+    if let Some(job) = state.jobs().get(&id).filter(|job| !job.state.has_ended()) {
+        submitted
+            .warnings
+            .extend(protection_warning(&state, job).into_iter().chain(predictions::memory_warning(&state, job)));
+        if predict {
+            submitted.expected_wait = predictions::expected_wait(&caller.office, &state, job).await;
+            submitted.estimate = predictions::run_time(&caller.office, &state, job);
+        }
+    }
+    Ok(Json(submitted))
 }
 
-fn submission(new: json::NewJob, key: Option<String>) -> Submission {
+fn submission(new: json::NewJob, key: Option<String>) -> Result<Submission, Refusal> {
     let (shape, contract) = (Shape::default(), Contract::default());
     let program_name = new.command.first().and_then(|program| program.rsplit('/').next()).unwrap_or_default();
     let spec = JobSpec {
@@ -61,8 +75,12 @@ fn submission(new: json::NewJob, key: Option<String>) -> Submission {
             grace: new.grace.unwrap_or(contract.grace),
         },
         budget: new.budget,
+        work: new
+            .work
+            .check()
+            .map_err(|error| Refusal::invalid(format_args!("work.{}", error.field), error.problem))?,
     };
-    Submission { key, spec, environment: Arc::new(Environment(new.env)) }
+    Ok(Submission { key, spec, environment: Arc::new(Environment(new.env)) })
 }
 
 /// For a job that is protected for less than it asked, or for less than it may run.
@@ -112,7 +130,12 @@ pub(super) async fn show(
         state = timeout(LONG_POLL, office.until(has_come)).await.unwrap_or_else(|_| Ok(office.consensus.state()))?;
     }
     let (job, reasons) = (state.job(id)?.clone(), reasons(office));
-    Ok(Json(spawn_blocking(move || view(&state, &reasons, &job)).await.map_err(io::Error::from)?))
+    let estimate = predictions::run_time(office, &state, &job);
+    Ok(Json(
+        spawn_blocking(move || json::Job { estimate, ..view(&state, &reasons, &job) })
+            .await
+            .map_err(io::Error::from)?,
+    ))
 }
 
 pub(super) async fn cancel(caller: Caller, Json(cancellation): Json<json::Cancellation>) -> Answer<json::Done> {
@@ -127,16 +150,10 @@ pub(super) async fn protect(
     caller.order(Command::Protect { job, up_to: protection.up_to }).await
 }
 
-fn reasons(office: &Office) -> Vec<Reasons> {
-    office.reasons.lock().unwrap().values().cloned().collect()
-}
-
 /// The first question to a plan's reasons walks the whole queue, so this is for a blocking thread.
 fn view(state: &State, reasons: &[Reasons], job: &Job) -> json::Job {
     let (spec, pending) = (&job.spec, job.state == JobState::Pending);
-    // Of several clusters, the one that could start it first speaks.
-    let waiting = reasons.iter().filter(|_| pending).filter_map(|reasons| reasons.reason(job.id));
-    let waiting = waiting.min_by_key(|waiting| (waiting.expected_start.is_none(), waiting.expected_start));
+    let waiting = pending.then(|| predictions::waiting(reasons, job.id)).flatten();
     json::Job {
         id: job.id,
         name: spec.name.clone(),
@@ -149,6 +166,7 @@ fn view(state: &State, reasons: &[Reasons], job: &Job) -> json::Job {
             job.attempts.last().and_then(|last| remark(state, job, last))
         },
         waiting: waiting.map(|waiting| serde_json::json!(waiting)),
+        estimate: None,
         user: job.owner.clone(),
         budget: spec.budget.clone(),
         service: job.service().cloned(),

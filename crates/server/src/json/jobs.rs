@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use slotwise_model::{
     BudgetPath, ClusterName, Cpus, GpuType, JobId, JobState, Memory, NodeName, Priority, ServiceName, Span, Timestamp,
     UserName,
+    work::{Work, WorkForm},
 };
 pub use slotwise_rpc::Stream;
 
@@ -36,12 +37,42 @@ pub struct NewJob {
     pub resumable: bool,
     pub grace: Option<Span>,
     pub budget: Option<BudgetPath>,
+    pub work: WorkForm,
+    /// Whether the answer should wait a moment for the planner, to say when the job will start and how long it will run.
+    pub predict: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Submitted {
     pub id: JobId,
     pub warnings: Vec<String>,
+    /// With `predict`. The wait is unset where the planner cannot tell.
+    pub expected_wait: Option<Span>,
+    pub estimate: Option<Estimate>,
+}
+
+/// Of a job's whole run.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Estimate {
+    pub p50: Span,
+    pub p90: Span,
+    /// What it rests on, in words.
+    pub basis: String,
+}
+
+/// A past job, as estimates learn from it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct PastRun {
+    pub user: UserName,
+    pub name: String,
+    pub command: String,
+    pub gpus: u32,
+    pub gpu_type: Option<GpuType>,
+    pub time_limit: Span,
+    /// For `slotwise estimate` of the same version. Its inside is not part of the API.
+    pub work: Option<Work>,
+    pub ran: Span,
+    pub finished: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -56,6 +87,8 @@ pub struct Job {
     pub reason: Option<String>,
     /// Why it waits, as data.
     pub waiting: Option<serde_json::Value>,
+    /// Of one job that has not ended. Lists leave it out.
+    pub estimate: Option<Estimate>,
     pub user: UserName,
     pub budget: Option<BudgetPath>,
     /// Set for a service's replica.

@@ -43,6 +43,18 @@ struct File {
     nodes: Option<IgnoredAny>,
 }
 
+/// Other schedulers have a `parent` key, which deserves more than "unknown field".
+#[derive(Deserialize)]
+struct Tree {
+    #[serde(default)]
+    budgets: Vec<Parented>,
+}
+
+#[derive(Deserialize)]
+struct Parented {
+    parent: Option<IgnoredAny>,
+}
+
 pub fn run(args: Args) -> anyhow::Result<()> {
     let beside = std::path::absolute(&args.file)?.parent().map(Path::to_path_buf).unwrap_or_default();
     let manifest = read(&args.file, &beside)?;
@@ -71,6 +83,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 
 fn read(path: &Path, beside: &Path) -> anyhow::Result<Manifest> {
     let document = Document::toml(path)?;
+    if let Some(index) = document.parse::<Tree>()?.budgets.iter().position(|budget| budget.parent.is_some()) {
+        let cure = "a budget's name is its place in the tree, like research/vision, so budgets cannot form a cycle: \
+                    put the parent into the name";
+        Err(document.error_at(&format!("budgets[{index}].parent"), cure))?;
+    }
     let File { version, policy, budgets, mut services, jobs, end, measure_from, grace, restart_cost, nodes } =
         document.parse()?;
     if version.is_some_and(|version| version != 1) {

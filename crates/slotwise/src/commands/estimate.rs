@@ -14,7 +14,10 @@ use slotwise_model::{
     work::{Work, WorkForm},
 };
 
-use crate::terminal::{self, Table};
+use crate::{
+    client::with_client,
+    terminal::{self, Table},
+};
 
 const WARNINGS_MAX: usize = 10;
 
@@ -26,6 +29,9 @@ pub struct Args {
     /// Past runs to learn from: the columns of a jobs file, with `runtime_s` and optionally `state`
     #[arg(long, value_name = "FILE.csv")]
     history: Option<PathBuf>,
+    /// Learn from the past jobs of the control plane that SLOTWISE_CONFIG names
+    #[arg(long, conflicts_with_all = ["history", "backtest"])]
+    live: bool,
     /// Estimate each run of the history without having seen it, and print the errors
     #[arg(long, conflicts_with_all = ["WorkForm", "OneJob"])]
     backtest: bool,
@@ -69,11 +75,15 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         ensure!(args.history.is_none() || args.jobs.is_none(), "--backtest takes one file, the history");
         return backtest(&args.history.or(args.jobs).context("--backtest needs --history FILE.csv")?, args.json);
     }
-    let history = args.history.as_deref().map(runs::read_history).transpose()?.unwrap_or_default();
+    let history = match &args.history {
+        Some(path) => runs::read_history(path)?,
+        None if args.live => live_history()?,
+        None => Vec::new(),
+    };
     let estimator = Estimator::train(&history.iter().map(as_run).collect::<Vec<_>>());
     let job = match &args.jobs {
         Some(path) if path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("toml")) => {
-            runs::read_job_file(path)?
+            runs::read_job_file(path)?.0
         }
         Some(path) => {
             ensure!(
@@ -89,6 +99,24 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         "describe a job, like `--method sft --params-b 8 --tokens 300M --gpus 8 --gpu-type H100`, or name a file of jobs"
     );
     compare(&estimator, &job, &args.one_job, args.json)
+}
+
+fn live_history() -> anyhow::Result<Vec<PastRun>> {
+    let runs: Vec<slotwise_server::json::PastRun> = with_client(async |client| Ok(client.get("runs").await?))?;
+    let runs = runs.into_iter().map(|run| {
+        let job = DescribedJob {
+            user: run.user.to_string(),
+            name: run.name,
+            command: run.command,
+            gpus: Some(run.gpus),
+            gpu_type: run.gpu_type.map(|gpu_type| gpu_type.to_string()).unwrap_or_default(),
+            time_limit: Some(run.time_limit).filter(|&limit| limit != Span::FOREVER),
+            work: run.work,
+            line: 0,
+        };
+        PastRun { job, ran: run.ran, finished: run.finished }
+    });
+    Ok(runs.collect())
 }
 
 /// Checks the flags that describe work, and blames a mistake on its flag.

@@ -8,12 +8,17 @@ use anyhow::{Context, ensure};
 use serde_json::json;
 use slotwise_files::{
     SheetWriter,
-    series::{self, Notation, Series},
+    series::{self, Notation, Point, Series},
 };
 use slotwise_forecast::demand::{self, Band, History, Knowledge};
-use slotwise_model::{Span, Timestamp};
+use slotwise_model::{ServiceName, Span, Timestamp};
+use slotwise_server::json::DemandHistory;
 
-use crate::terminal::{self, Table};
+use super::services::history_of;
+use crate::{
+    client::with_client,
+    terminal::{self, Table},
+};
 
 /// A sample a second.
 const STEPS_PER_DAY_MAX: i64 = 86_400;
@@ -23,7 +28,11 @@ const BACKTEST_STEPS_MAX: i64 = 5_300_000;
 #[derive(clap::Args)]
 pub struct Args {
     /// CSV with a `time` column (seconds or dates) and a column of demand; an empty value is a gap
-    history: PathBuf,
+    #[arg(required_unless_present = "service")]
+    history: Option<PathBuf>,
+    /// Use the history of this live service
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["history", "column", "day"])]
+    service: Option<ServiceName>,
     /// The column to forecast, where several hold numbers
     #[arg(long, value_name = "NAME")]
     column: Option<String>,
@@ -45,8 +54,19 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let series = series::read(&args.history, args.column.as_deref())?;
-    report(&series, &args).with_context(|| args.history.display().to_string())
+    if let Some(path) = &args.history {
+        let series = series::read(path, args.column.as_deref())?;
+        return report(&series, &args).with_context(|| path.display().to_string());
+    }
+    let name = args.service.clone().context("name a file or a --service")?;
+    let DemandHistory { now, day, step, history } = with_client(async |client| history_of(&client, &name).await)?;
+    let first = history.first().with_context(|| format!("service {name} has no demand history yet"))?.time;
+    // Every step up to the present has a row, so that gaps show. The one before the first gives even one sample a step.
+    let times = std::iter::successors(Some(first - step), |&time| Some(time + step)).take_while(|&time| time <= now);
+    let sample =
+        |time| history.binary_search_by_key(&time, |sample| sample.time).ok().map(|found| history[found].gpus.into());
+    let points = times.map(|time| Point { time, value: sample(time) }).collect();
+    report(&Series { name: name.to_string(), notation: Notation::Dates, points }, &Args { day, ..args })
 }
 
 /// Everything after the history has been fetched, from wherever it came.

@@ -103,9 +103,9 @@ async fn play(
     eprintln!("Replaying {} jobs at {} times their speed.", jobs.len(), args.speed);
     for (index, job) in jobs.iter().enumerate() {
         let nodes = job.gpus.div_ceil(node_gpus).max(1);
-        // With no contract: a sleep cannot resume, so it asks to be left alone.
+        // With no contract: nothing should interrupt it, so any restart is a fault.
         let new = NewJob {
-            command: stand_in::command(real(job.duration)),
+            command: stand_in::command(real(job.duration), None),
             name: Some(format!("replay-{}", job.id)),
             nodes: Some(nodes),
             gpus: Some(job.gpus.div_ceil(nodes)),

@@ -3,10 +3,14 @@
 use std::time::Duration;
 
 use slotwise_model::{JobId, JobState};
-use slotwise_server::json::{Cancellation, Job};
+use slotwise_server::json::{Cancellation, Job, NewJob};
 
 pub use super::submit::Args;
-use super::{logs, submit::submit, wait::outcome};
+use super::{
+    logs,
+    submit::{new_job, submit},
+    wait::outcome,
+};
 use crate::{
     client::{Client, with_client},
     daemon::termination,
@@ -19,10 +23,14 @@ const EXPLAIN_WAIT_AFTER: Duration = Duration::from_secs(1);
 const INTERRUPTED: i32 = 130;
 
 pub fn run(args: Args) -> anyhow::Result<()> {
+    let (key, job) = (args.idempotency_key.clone(), new_job(args)?);
+    let job = NewJob { split_stderr: job.output.is_none(), ..job };
     let code = with_client(async |client| {
         let client = client.patient();
-        let id = submit(&client, args, true).await?;
-        let (mut following, interrupted) = (Box::pin(follow(&client, id)), termination()?);
+        // From before the job exists, or an early Ctrl-C would leave it behind.
+        let interrupted = termination()?;
+        let id = submit(&client, &job, key).await?.id;
+        let mut following = Box::pin(follow(&client, id));
         tokio::select! {
             job = &mut following => return Ok(exit_code(&job?)),
             () = interrupted => eprintln!("cancelling job {id}; Ctrl-C again leaves it to stop by itself"),

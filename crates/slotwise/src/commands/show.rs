@@ -1,7 +1,7 @@
 //! `slotwise show`: all about one job.
 
 use slotwise_model::{GpuSet, JobId, Span};
-use slotwise_server::json::Job;
+use slotwise_server::json::{Estimate, Job};
 
 use crate::{
     client::with_client,
@@ -55,6 +55,7 @@ fn describe(job: &Job) -> String {
         ("clusters", listed(job.clusters.iter().map(ToString::to_string).collect()).or(Some("any".into()))),
         ("priority", Some(job.priority.to_string())),
         ("time limit", (job.time_limit != Span::FOREVER).then(|| job.time_limit.to_string())),
+        ("estimate", job.estimate.as_ref().map(describe_estimate)),
         ("protection", Some(protection)),
         (
             "if stopped",
@@ -62,6 +63,10 @@ fn describe(job: &Job) -> String {
         ),
         ("submitted", Some(job.submitted_at.to_string())),
     ])
+}
+
+pub fn describe_estimate(Estimate { p50, p90, basis }: &Estimate) -> String {
+    format!("about {}, and under {} nine times in ten ({basis})", p50.rough(), p90.rough())
 }
 
 fn attempts(job: &Job) -> String {

@@ -1,9 +1,13 @@
 //! `slotwise submit`: queues a job.
 
-use anyhow::{Context, anyhow};
-use slotwise_model::{BudgetPath, ClusterName, Cpus, GpuType, JobId, Memory, Priority, Span};
-use slotwise_server::json::NewJob;
+use std::path::{Path, PathBuf};
 
+use anyhow::{Context, anyhow, ensure};
+use slotwise_files::runs::read_job_file;
+use slotwise_model::{BudgetPath, ClusterName, Cpus, GpuType, Memory, Priority, Span, work::WorkForm};
+use slotwise_server::json::{NewJob, Submitted};
+
+use super::{estimate::described_by_flags, show::describe_estimate};
 use crate::{
     client::{Client, ClientError, new_key, with_client},
     terminal::{self, safe},
@@ -55,10 +59,15 @@ pub struct Args {
     output: Option<String>,
     /// Submitting again with the same key, within a day, makes no second job
     #[arg(long, value_name = "KEY")]
-    idempotency_key: Option<String>,
+    pub idempotency_key: Option<String>,
     /// The program and its arguments. It runs in this folder, with this environment
-    #[arg(required = true, trailing_var_arg = true)]
+    #[arg(required_unless_present = "file", trailing_var_arg = true)]
     command: Vec<String>,
+    /// A job file, as `slotwise estimate` reads. Flags override it
+    #[arg(long, value_name = "FILE.toml", conflicts_with = "WorkForm")]
+    file: Option<PathBuf>,
+    #[command(flatten)]
+    work: WorkForm,
 }
 
 fn count(text: &str) -> Result<u32, &'static str> {
@@ -66,10 +75,49 @@ fn count(text: &str) -> Result<u32, &'static str> {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    with_client(async |client| Ok(terminal::print(format_args!("{}\n", submit(&client, args, false).await?))?))
+    let key = args.idempotency_key.clone();
+    let job = NewJob { predict: true, ..new_job(args)? };
+    let Submitted { id, expected_wait, estimate, .. } = with_client(async |client| submit(&client, &job, key).await)?;
+    terminal::print(format_args!("{id}\n"))?;
+    if let Some(estimate) = estimate {
+        let start = match expected_wait {
+            Some(wait) if wait < Span::from_secs(1) => "starts now".into(),
+            Some(wait) => format!("should start in {}", wait.rough()),
+            None => "is queued".to_string(),
+        };
+        eprintln!("job {id} {start}; it should run for {}", safe(&describe_estimate(&estimate)));
+    }
+    Ok(())
 }
 
-pub async fn submit(client: &Client, args: Args, split_stderr: bool) -> anyhow::Result<JobId> {
+/// Fills in what the flags leave open from the job file.
+fn read_file(path: &Path, args: &mut Args) -> anyhow::Result<()> {
+    let (file, work) = read_job_file(path)?;
+    let given = |text: String| Some(text).filter(|text| !text.is_empty());
+    let (place, nodes) = (path.display(), args.nodes.unwrap_or(1).max(1));
+    if let (None, Some(total)) = (args.gpus, file.gpus) {
+        ensure!(total.is_multiple_of(nodes), "{place}: its {total} GPUs do not divide among {nodes} nodes");
+        args.gpus = Some(total / nodes);
+    }
+    if args.gpu_type.is_empty() {
+        args.gpu_type
+            .extend(given(file.gpu_type).map(|name| name.parse::<GpuType>()).transpose().context(place.to_string())?);
+    }
+    if args.command.is_empty() {
+        let script =
+            given(file.command).with_context(|| format!("{place} has no `command`: add one, or give it after --"))?;
+        args.command = vec!["sh".into(), "-c".into(), script];
+    }
+    (args.name, args.time_limit, args.work) =
+        (args.name.take().or(given(file.name)), args.time_limit.or(file.time_limit), work);
+    Ok(())
+}
+
+pub fn new_job(mut args: Args) -> anyhow::Result<NewJob> {
+    described_by_flags(&args.work)?;
+    if let Some(path) = args.file.take() {
+        read_file(&path, &mut args)?;
+    }
     let folder = std::env::current_dir().context("cannot tell the current folder: has it been removed?")?;
     let folder = folder
         .into_os_string()
@@ -82,12 +130,12 @@ pub async fn submit(client: &Client, args: Args, split_stderr: bool) -> anyhow::
         }
         variable
     });
-    let job = NewJob {
+    Ok(NewJob {
         command: args.command,
         name: args.name,
         folder: Some(folder),
         env: env.collect(),
-        split_stderr: split_stderr && args.output.is_none(),
+
         output: args.output,
         nodes: args.nodes,
         gpus: args.gpus,
@@ -101,9 +149,14 @@ pub async fn submit(client: &Client, args: Args, split_stderr: bool) -> anyhow::
         resumable: args.resumable,
         grace: args.grace,
         budget: args.budget,
-    };
-    let key = args.idempotency_key.map_or_else(new_key, Ok)?;
-    let submitted = client.submit(&job, &key).await.map_err(|error| match error {
+        work: args.work,
+        ..NewJob::default()
+    })
+}
+
+pub async fn submit(client: &Client, job: &NewJob, key: Option<String>) -> anyhow::Result<Submitted> {
+    let key = key.map_or_else(new_key, Ok)?;
+    let submitted = client.submit(job, &key).await.map_err(|error| match error {
         ClientError::Unreachable { .. } => {
             anyhow!(
                 "{error}.\nThe job may have been accepted. To be sure of just one, repeat with --idempotency-key {key}"
@@ -112,5 +165,5 @@ pub async fn submit(client: &Client, args: Args, split_stderr: bool) -> anyhow::
         other => other.into(),
     })?;
     submitted.warnings.iter().for_each(|warning| eprintln!("warning: {}", safe(warning)));
-    Ok(submitted.id)
+    Ok(submitted)
 }

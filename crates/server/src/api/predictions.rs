@@ -1,0 +1,77 @@
+//! When a job should start, and how long it should run.
+
+use std::time::Duration;
+
+use axum::Json;
+use slotwise_forecast::runtime::memory_shortfall;
+use slotwise_model::{JobId, Span};
+use slotwise_planner::live::{Obstacle, Reasons, Waiting};
+use slotwise_state::{Job, State};
+use tokio::{task::spawn_blocking, time::timeout};
+
+use super::{Answer, Caller};
+use crate::{
+    estimator::{described, estimate},
+    json,
+    office::Office,
+};
+
+/// A submission is never held up for longer than this.
+const PREDICTION_PATIENCE: Duration = Duration::from_millis(200);
+/// A prediction walks the queue, which a sweep of many submissions must not pay for each time.
+const PREDICTED_QUEUE_MAX: usize = 500;
+
+pub(super) fn reasons(office: &Office) -> Vec<Reasons> {
+    office.plans.borrow().values().map(|(_, reasons)| reasons.clone()).collect()
+}
+
+/// Of several clusters, the one that could start it first speaks. This is for a blocking thread.
+pub(super) fn waiting(reasons: &[Reasons], job: JobId) -> Option<&Waiting> {
+    let each = reasons.iter().filter_map(|reasons| reasons.reason(job));
+    each.min_by_key(|waiting| {
+        (waiting.obstacle != Obstacle::Starting, waiting.expected_start.is_none(), waiting.expected_start)
+    })
+}
+
+/// By the first plans that know of the job.
+pub(super) async fn expected_wait(office: &Office, state: &State, job: &Job) -> Option<Span> {
+    let predict = async {
+        let mut plans = office.plans.subscribe();
+        let planned = plans.wait_for(|plans| {
+            plans.iter().all(|(cluster, &(revision, _))| !job.may_run_in(cluster) || revision >= state.revision())
+        });
+        drop(planned.await.ok()?);
+        let (reasons, id) = (reasons(office), job.id);
+        let waiting = spawn_blocking(move || waiting(&reasons, id).cloned()).await.ok()?;
+        match waiting {
+            Some(Waiting { expected_start: Some(start), .. }) => Some(start.since(office.consensus.now())),
+            Some(waiting) => (waiting.obstacle == Obstacle::Starting).then_some(Span::ZERO),
+            None => (!office.consensus.state().pending().contains(&id)).then_some(Span::ZERO),
+        }
+    };
+    if state.pending().len() > PREDICTED_QUEUE_MAX { None } else { timeout(PREDICTION_PATIENCE, predict).await.ok()? }
+}
+
+pub(super) fn run_time(office: &Office, state: &State, job: &Job) -> Option<json::Estimate> {
+    (!job.state.has_ended() && job.service().is_none()).then(|| {
+        let estimate = estimate(&office.estimator(), state, job, office.consensus.now());
+        json::Estimate { p50: estimate.p50, p90: estimate.p90, basis: estimate.basis.to_string() }
+    })
+}
+
+pub(super) fn memory_warning(state: &State, job: &Job) -> Option<String> {
+    job.spec
+        .work
+        .as_ref()
+        .and_then(|_| memory_shortfall(&described(&state.traits(job))))
+        .map(|shortfall| shortfall.to_string())
+}
+
+pub(super) async fn past_runs(Caller { office, .. }: Caller) -> Answer<Vec<json::PastRun>> {
+    let state = office.read().await?;
+    let runs = state.past_runs().iter().cloned().map(|run| {
+        let slotwise_state::Traits { user, name, command, gpus, gpu_type, time_limit, work } = run.traits;
+        json::PastRun { user, name, command, gpus, gpu_type, time_limit, work, ran: run.ran, finished: run.finished }
+    });
+    Ok(Json(runs.collect()))
+}
