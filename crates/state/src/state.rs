@@ -57,7 +57,7 @@ pub struct State {
 
 impl State {
     /// Applies one committed entry. A refused command changes nothing but the time.
-    pub fn apply(&mut self, entry: &Entry) -> Result<Outcome, PastRun, Refusal> {
+    pub fn apply(&mut self, entry: &Entry) -> Result<Outcome, Refusal> {
         self.revision += 1;
         self.now = self.now.max(entry.at);
         let author = &entry.author;
@@ -81,7 +81,7 @@ impl State {
         }
     }
 
-    fn found(&mut self, id: ControlPlaneId, token: Digest, founder: &UserName) -> Result<Outcome, PastRun, Refusal> {
+    fn found(&mut self, id: ControlPlaneId, token: Digest, founder: &UserName) -> Result<Outcome, Refusal> {
         if self.id.is_none() {
             self.id = Some(id);
             self.tokens.insert(token, Credential { user: founder.clone(), admin: true });
@@ -89,12 +89,7 @@ impl State {
         Ok(Outcome::Done)
     }
 
-    fn add_token(
-        &mut self,
-        author: &Author,
-        token: Digest,
-        credential: &Credential,
-    ) -> Result<Outcome, PastRun, Refusal> {
+    fn add_token(&mut self, author: &Author, token: Digest, credential: &Credential) -> Result<Outcome, Refusal> {
         author.require_admin("make tokens")?;
         self.tokens.insert(token, credential.clone());
         Ok(Outcome::Done)

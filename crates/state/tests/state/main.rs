@@ -1,0 +1,6 @@
+//! The state machine, stepped by hand. [`World`](slotwise_state::testing::World) audits it after every command.
+
+mod endings;
+mod properties;
+mod silence;
+mod starts;
