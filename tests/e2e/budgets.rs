@@ -104,3 +104,34 @@ fn a_job_for_several_clusters_runs_once_where_it_can_and_one_cut_off_holds_up_no
     plane.reaches(waiting, "succeeded");
     plane.assert_undisturbed(east);
 }
+
+#[test]
+fn the_live_cluster_starts_jobs_in_the_simulators_order() {
+    // Shares this far apart leave the order nothing to do with how long a process takes to start.
+    let shares = [("lab", 1000), ("lab/nlp", 1000), ("lab/nlp/pre", 1000), ("lab/nlp/post", 1), ("lab/robots", 1), ("ops", 1)];
+    let tree: String = shares.map(|(name, share)| format!("[[budgets]]\nname = \"{name}\"\nshare = {share}\n")).concat();
+    let queue = [
+        ("ops", 5), ("ops", 9), ("lab/robots", 5), ("lab/robots", 5), ("lab/nlp/post", 5), ("lab/nlp/post", 5),
+        ("lab/nlp/pre", 2), ("lab/nlp/pre", 9), ("lab/nlp/pre", 5),
+    ];
+    let plane = Plane::start(1, 1);
+    plane.apply(&tree);
+    let first = plane.hold("--budget ops");
+    let ids = queue.map(|(budget, priority)| plane.submit(&format!("--budget {budget} --priority {priority}"), "sleep 0.2"));
+    plane.assert_undisturbed(first);
+    let mut live = ids.map(|id| (plane.reaches(id, "succeeded")["attempts"][0]["started_at"].to_string(), id));
+    live.sort();
+
+    let rows = ids.iter().zip(queue).map(|(id, (budget, priority))| format!("{id},{},1,0.2,{priority},{budget}\n", *id as f64 / 100.0));
+    plane.write("jobs.csv", &format!("id,submit,gpus,duration,priority,budget\n1,0,1,1,5,ops\n{}", rows.collect::<String>()));
+    plane.write("same.toml", &format!("jobs = \"jobs.csv\"\nend = \"1m\"\n[[nodes]]\ncount = 1\ngpus = 1\n{tree}"));
+    plane.run("simulate same.toml --schedule schedule.csv");
+    let schedule = plane.read("schedule.csv");
+    let rows = schedule.lines().skip(1).map(|row| row.split(',').collect::<Vec<_>>());
+    let mut simulated: Vec<(f64, u64)> = rows.map(|row| (row[4].parse().unwrap(), row[0].parse().unwrap())).collect();
+    simulated.sort_by(|a, b| a.0.total_cmp(&b.0));
+
+    let order = live.map(|(_, id)| id);
+    assert_eq!(Vec::from_iter(simulated.iter().skip(1).map(|&(_, id)| id)), order);
+    assert_ne!(order, ids);
+}

@@ -123,6 +123,7 @@ def main(stack: ExitStack) -> None:
     until("batch jobs have the trough", lambda: split_is(low))
     load.clients = PEAK_CLIENTS
     until("the service has its peak", lambda: split_is(high))
+    until("it has served 400 requests", lambda: len(load.results) >= 400)
     load.clients = 1
     until("batch jobs have the trough again", lambda: split_is(low))
     load.clients = PEAK_CLIENTS // 2
@@ -130,11 +131,12 @@ def main(stack: ExitStack) -> None:
     os.kill(int((folder / ask("status")["leader"] / "pid").read_text()), signal.SIGKILL)
     load.clients = PEAK_CLIENTS
     until("the service has its peak again, under a new leader", lambda: split_is(high))
+    until("it has served 1,000 requests", lambda: len(load.results) >= 1000)
     load.stop()
 
     results = Counter(load.results)
     print(f"requests: {dict(results)}")
-    assert set(results) == {"served"} and results["served"] >= 100
+    assert set(results) == {"served"}
 
 
 with ExitStack() as resources:

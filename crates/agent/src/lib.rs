@@ -19,3 +19,21 @@ mod workload;
 
 pub use agent::{AgentError, Settings, run, stop_every_job};
 pub use gpu::{Gpus, Health, SimulatedGpus};
+
+#[cfg(test)]
+#[path = "../../../tests/formats/layout.rs"]
+mod layout;
+
+#[test]
+fn what_an_agent_stores_and_sends_keeps_its_layout() {
+    use slotwise_model::{Assignments, Exit, Observed, Order, Preset};
+    use slotwise_rpc::{ControlRequest, Declined, Load, NodeOutputRequest, Stream};
+
+    use crate::folder::{Ending, Intent, Registration};
+
+    let layout = layout::layout!(
+        Exit, Observed, Preset, Order, Load, Stream, Declined, Registration, Intent, Ending, Assignments, ControlRequest,
+        NodeOutputRequest
+    );
+    expect_test::expect_file!["../../../tests/formats/agent.txt"].assert_eq(&layout);
+}

@@ -132,8 +132,8 @@ async fn supervise(
     let launch = &intent.launch;
     let after = |span: Span| Instant::now() + Duration::from(span.min(Span::from_days(36_500)));
     let withdrawal = launch.serving.as_ref().map_or(Span::ZERO, |serving| serving.withdrawal);
-    let (finished, stopped, timed_out): (fn(_) -> _, fn(_) -> _, fn(_) -> _) =
-        (|code| Exit::Finished { code }, |code| Exit::Stopped { code }, |code| Exit::TimedOut { code });
+    let [finished, stopped, timed_out]: [fn(i32) -> Exit; 3] =
+        [|code| Exit::Finished { code }, |code| Exit::Stopped { code }, |code| Exit::TimedOut { code }];
     let (mut next, mut due) = (Next::Terminate(timed_out), after(launch.time_limit));
     let (mut kind, mut grace, mut exit) = (finished, launch.grace, None);
     loop {

@@ -22,4 +22,7 @@ pub use membership::{Member, Role, Standing};
 pub use reign::Reign;
 
 #[cfg(test)]
+#[path = "../../../tests/formats/layout.rs"]
+mod layout;
+#[cfg(test)]
 mod tests;

@@ -83,3 +83,18 @@ async fn a_file_that_is_missing_empty_cut_short_or_overwritten_is_named() {
         assert!(matches!(&failure, Failure::Damaged { path, .. } if path.ends_with(file)), "{failure}");
     }
 }
+
+#[test]
+fn what_a_replica_stores_and_sends_keeps_its_layout() {
+    use slotwise_model::{Clusters, Exit, JobState, Observed, Preset, work};
+    use slotwise_state::{Author, Command, Decision, Origin, Presence, State, StopCause, Target};
+
+    use crate::{Genesis, log::Header, network, records::Applied};
+
+    let layout = crate::layout::layout!(
+        work::Method, work::Adapter, work::Precision, work::Quantizer, work::Task, Clusters, Exit, JobState, Observed, Preset,
+        Author, Decision, Origin, Presence, StopCause, Target, Command, Payload, State, LogEntry, Header, Applied, Genesis,
+        network::PeerRequest, network::Appended, network::Ballot
+    );
+    expect_test::expect_file!["../../../tests/formats/replica.txt"].assert_eq(&layout);
+}

@@ -1,7 +1,7 @@
 //! The vocabulary that every other crate shares. Internal to Slotwise: no interface here is stable.
 //!
 //! Most of these types are stored and sent with bincode, which is not self-describing: a new field or a reordered
-//! variant is a new format version. The golden-byte tests of `slotwise-rpc` fail on any such change.
+//! variant is a new format version. The layouts in `tests/formats` catch any such change.
 
 mod assignment;
 mod budget;

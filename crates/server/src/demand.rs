@@ -131,7 +131,7 @@ mod tests {
     fn pushed_demand_holds_for_two_steps_and_is_then_missing() {
         let mut signals = Signals::default();
         signals.push(Timestamp::EPOCH, 3.0);
-        let at = |signals: &mut Signals, minutes| signals.demand(&spec(), &[], Timestamp::from_secs(minutes * 60));
+        let at = |signals: &mut Signals, minutes: i64| signals.demand(&spec(), &[], Timestamp::from_secs(minutes * 60));
         assert_eq!([at(&mut signals, 20), at(&mut signals, 21)], [Some(3.0), None]);
     }
 }

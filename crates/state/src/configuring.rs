@@ -116,13 +116,8 @@ impl State {
     fn set_service(&mut self, author: &Author, spec: &ServiceSpec) -> Result<Vec<Difference>, Refusal> {
         let subject = format!("service {}", spec.name);
         let old = self.services.get(&spec.name).cloned();
-        if let Some(old) = &old {
-            author.require_owner(&old.owner, &subject)?;
-        }
-        // A service outranks every job, so it is not for just anyone to make.
-        if spec.budget.is_none() {
-            author.require_admin("run a service that no budget pays for")?;
-        }
+        // A service outranks every unprotected job and is never preempted, so it would be a way round any budget.
+        author.require_admin("make or change a service")?;
         self.check_membership(author, spec.budget.as_ref())?;
         check_service(spec).map_err(|refusal| Refusal::invalid(&subject, refusal))?;
         let named = spec.cluster.clone().or_else(|| old.as_ref().map(|old| old.cluster.clone()));

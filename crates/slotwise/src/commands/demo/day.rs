@@ -14,7 +14,9 @@ pub const LEAD_IN: Span = Span::from_secs(2);
 const HISTORY_DAYS: i64 = 14;
 
 /// Name, arrival, nodes, GPUs on each, duration, priority, and protected time (0 is free; none is all of it). In seconds.
-const JOBS: [(&str, f64, u32, u32, f64, i64, Option<f64>); 18] = [
+type Row = (&'static str, f64, u32, u32, f64, i64, Option<f64>);
+
+const JOBS: [Row; 18] = [
     ("pretrain", 0.0, 1, 4, 20.0, 7, None),
     ("sweep-1", 0.0, 1, 1, 12.0, 3, Some(0.0)),
     ("sweep-2", 0.0, 1, 1, 12.0, 3, Some(0.0)),
