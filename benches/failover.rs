@@ -43,7 +43,13 @@ fn main() {
 
     let (cores, done) = (thread::available_parallelism().unwrap(), AtomicBool::new(false));
     thread::scope(|scope| {
-        (0..cores.get()).for_each(|_| drop(scope.spawn(|| while !done.load(Ordering::Relaxed) { std::hint::black_box(()) })));
+        (0..cores.get()).for_each(|_| {
+            drop(scope.spawn(|| {
+                while !done.load(Ordering::Relaxed) {
+                    std::hint::black_box(())
+                }
+            }))
+        });
         println!("all {cores} cores busy: {}", steady(Plane::start(1, 8)));
         done.store(true, Ordering::Relaxed);
     });

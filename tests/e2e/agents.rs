@@ -150,7 +150,11 @@ fn an_agent_cannot_take_a_working_nodes_name_or_serve_a_second_control_plane() {
     plane.assert_refuses(&format!("{arguments} --name node-1 --dir twin"), "another agent is node node-1");
     plane.kill("node-1");
     let misdirected = arguments.replace(&plane.ip, &other.ip);
-    plane.assert_refuses(&format!("{misdirected} --name node-1 --dir node-1"), "it serves control plane");
+    let mut astray = plane.command(&format!("{misdirected} --with-parent --name node-1 --dir node-1"));
+    let mut astray = astray.stderr(fs::File::create(plane.path("astray.log")).unwrap()).spawn().unwrap();
+    until("it has been turned away", || plane.read("astray.log").contains("this folder belongs to another"));
+    astray.kill().and_then(|()| astray.wait()).unwrap();
+    assert!(other.list("nodes").is_empty());
     plane.spawn("node-1");
     plane.assert_undisturbed(held);
 }

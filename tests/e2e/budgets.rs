@@ -41,6 +41,11 @@ fn a_manager_divides_only_their_own_subtree_and_every_change_has_its_author() {
     ann.assert_refuses("budget set research --share 30", "may not change the share");
     ann.assert_refuses("budget set product --add-members ann", "may not change the settings");
     bob.assert_refuses("budget set research/vision --share 9", "may not change");
+    ann.write(
+        "mine.toml",
+        "[[services]]\nname = \"mine\"\ncommand = [\"true\"]\nmax_replicas = 4\nbudget = \"research\"",
+    );
+    ann.assert_refuses("apply mine.toml", "only an admin");
     let authors: Vec<_> = plane.list("changes").iter().map(|change| change["by"].clone()).collect();
     assert_eq!(authors, ["root", "root", "root", "ann", "ann"]);
     let vision = plane.list("budgets").into_iter().find(|budget| budget["name"] == "research/vision").unwrap();
@@ -80,6 +85,8 @@ fn a_bad_tree_or_window_is_refused_whole() {
     plane.assert_undisturbed(held);
     plane.run("delete budget research/vision");
     assert_eq!(plane.json("usage")["rows"][0]["budget"], "research/vision");
+    let parent = plane.list("budgets").into_iter().find(|budget| budget["name"] == "research").unwrap();
+    assert!(parent["delivered_gpu_hours"].as_f64().unwrap() > 0.0, "deleting a budget erased its use");
 }
 
 #[test]
@@ -108,22 +115,38 @@ fn a_job_for_several_clusters_runs_once_where_it_can_and_one_cut_off_holds_up_no
 #[test]
 fn the_live_cluster_starts_jobs_in_the_simulators_order() {
     // Shares this far apart leave the order nothing to do with how long a process takes to start.
-    let shares = [("lab", 1000), ("lab/nlp", 1000), ("lab/nlp/pre", 1000), ("lab/nlp/post", 1), ("lab/robots", 1), ("ops", 1)];
-    let tree: String = shares.map(|(name, share)| format!("[[budgets]]\nname = \"{name}\"\nshare = {share}\n")).concat();
+    let shares =
+        [("lab", 1000), ("lab/nlp", 1000), ("lab/nlp/pre", 1000), ("lab/nlp/post", 1), ("lab/robots", 1), ("ops", 1)];
+    let tree: String =
+        shares.map(|(name, share)| format!("[[budgets]]\nname = \"{name}\"\nshare = {share}\n")).concat();
     let queue = [
-        ("ops", 5), ("ops", 9), ("lab/robots", 5), ("lab/robots", 5), ("lab/nlp/post", 5), ("lab/nlp/post", 5),
-        ("lab/nlp/pre", 2), ("lab/nlp/pre", 9), ("lab/nlp/pre", 5),
+        ("ops", 5),
+        ("ops", 9),
+        ("lab/robots", 5),
+        ("lab/robots", 5),
+        ("lab/nlp/post", 5),
+        ("lab/nlp/post", 5),
+        ("lab/nlp/pre", 2),
+        ("lab/nlp/pre", 9),
+        ("lab/nlp/pre", 5),
     ];
     let plane = Plane::start(1, 1);
     plane.apply(&tree);
     let first = plane.hold("--budget ops");
-    let ids = queue.map(|(budget, priority)| plane.submit(&format!("--budget {budget} --priority {priority}"), "sleep 0.2"));
+    let ids =
+        queue.map(|(budget, priority)| plane.submit(&format!("--budget {budget} --priority {priority}"), "sleep 0.2"));
     plane.assert_undisturbed(first);
     let mut live = ids.map(|id| (plane.reaches(id, "succeeded")["attempts"][0]["started_at"].to_string(), id));
     live.sort();
 
-    let rows = ids.iter().zip(queue).map(|(id, (budget, priority))| format!("{id},{},1,0.2,{priority},{budget}\n", *id as f64 / 100.0));
-    plane.write("jobs.csv", &format!("id,submit,gpus,duration,priority,budget\n1,0,1,1,5,ops\n{}", rows.collect::<String>()));
+    let rows = ids
+        .iter()
+        .zip(queue)
+        .map(|(id, (budget, priority))| format!("{id},{},1,0.2,{priority},{budget}\n", *id as f64 / 100.0));
+    plane.write(
+        "jobs.csv",
+        &format!("id,submit,gpus,duration,priority,budget\n1,0,1,1,5,ops\n{}", rows.collect::<String>()),
+    );
     plane.write("same.toml", &format!("jobs = \"jobs.csv\"\nend = \"1m\"\n[[nodes]]\ncount = 1\ngpus = 1\n{tree}"));
     plane.run("simulate same.toml --schedule schedule.csv");
     let schedule = plane.read("schedule.csv");

@@ -47,7 +47,6 @@ fn dev_restarts_what_dies_stops_everything_at_sigterm_and_resumes() {
     drop(dev);
     assert!(!pids.into_iter().any(is_alive));
 
-    std::fs::remove_file(&user.config).unwrap();
     let _dev = start();
     user.started(stubborn, 2);
     assert_eq!((user.job(held.0)["state"].as_str(), user.submit("", "true")), (Some("succeeded"), 3));

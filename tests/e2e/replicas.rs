@@ -47,7 +47,14 @@ fn make_lead(plane: &mut Plane, name: &str) {
 fn fifty_jobs_acknowledged_by_a_leader_that_is_then_killed_exist_once_each() {
     let mut plane = Plane::start(1, 1);
     let held = plane.hold("");
-    let submit = |n| plane.command(&format!("submit --name job-{n} -- true")).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    let submit = |n| {
+        plane
+            .command(&format!("submit --name job-{n} -- true"))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap()
+    };
     let leader = plane.leader();
     (0..50).for_each(|n| assert!(submit(n).wait().unwrap().success()));
     // These are on their way, and have to be sent again.

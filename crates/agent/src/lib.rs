@@ -32,7 +32,18 @@ fn what_an_agent_stores_and_sends_keeps_its_layout() {
     use crate::folder::{Ending, Intent, Registration};
 
     let layout = layout::layout!(
-        Exit, Observed, Preset, Order, Load, Stream, Declined, Registration, Intent, Ending, Assignments, ControlRequest,
+        Exit,
+        Observed,
+        Preset,
+        Order,
+        Load,
+        Stream,
+        Declined,
+        Registration,
+        Intent,
+        Ending,
+        Assignments,
+        ControlRequest,
         NodeOutputRequest
     );
     expect_test::expect_file!["../../../tests/formats/agent.txt"].assert_eq(&layout);

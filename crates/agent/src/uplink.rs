@@ -81,6 +81,8 @@ impl Uplink {
                 Ok(id) => self.pledge(id)?,
                 Err(Declined::NotLeader) => continue,
                 Err(Declined::Refused(why)) => return Err(AgentError::Refused(why).into()),
+                // One wrong address is no reason to leave the right ones.
+                Err(foreign @ Declined::Foreign(_)) => return Err(foreign.into()),
             }
             tracing::info!(replica = self.address, "joined the leader");
             let Err(interruption) = tokio::try_join!(self.report(&control), self.listen(&control), self.serve_output());

@@ -92,9 +92,32 @@ fn what_a_replica_stores_and_sends_keeps_its_layout() {
     use crate::{Genesis, log::Header, network, records::Applied};
 
     let layout = crate::layout::layout!(
-        work::Method, work::Adapter, work::Precision, work::Quantizer, work::Task, Clusters, Exit, JobState, Observed, Preset,
-        Author, Decision, Origin, Presence, StopCause, Target, Command, Payload, State, LogEntry, Header, Applied, Genesis,
-        network::PeerRequest, network::Appended, network::Ballot
+        work::Method,
+        work::Adapter,
+        work::Precision,
+        work::Quantizer,
+        work::Task,
+        Clusters,
+        Exit,
+        JobState,
+        Observed,
+        Preset,
+        Author,
+        Decision,
+        Origin,
+        Presence,
+        StopCause,
+        Target,
+        Command,
+        Payload,
+        State,
+        LogEntry,
+        Header,
+        Applied,
+        Genesis,
+        network::PeerRequest,
+        network::Appended,
+        network::Ballot
     );
     expect_test::expect_file!["../../../tests/formats/replica.txt"].assert_eq(&layout);
 }

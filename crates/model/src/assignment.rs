@@ -27,6 +27,7 @@ pub struct Assignment {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Order {
+    /// Once confirmed, its program and environment are left empty: they are large, and of no more use.
     Run(Arc<Launch>),
     Stop,
 }

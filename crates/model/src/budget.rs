@@ -15,7 +15,7 @@ pub struct BudgetSpec {
     /// Replaces `share` in the clusters named.
     #[serde(default)]
     pub cluster_shares: BTreeMap<ClusterName, f64>,
-    /// Who may charge jobs here and below. Anyone may, where no budget on the path lists any.
+    /// Who may charge jobs here and below. Anyone may, where no budget above or below lists any.
     #[serde(default)]
     pub members: BTreeSet<UserName>,
     /// Who may divide it, and set its members and its caps on users.

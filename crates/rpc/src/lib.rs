@@ -10,6 +10,6 @@ pub mod supervision;
 pub use connection::{Purpose, accept, client, dial, serve};
 pub use link::Link;
 pub use services::{
-    Control, ControlClient, ControlRequest, NodeOutputRequest, Declined, HEARTBEAT_INTERVAL, Heartbeat, Identity, LONG_POLL, Load, NodeOutput,
-    NodeOutputClient, OUTPUT_CHUNK_BYTES, OutputRange, Stream, within,
+    Control, ControlClient, ControlRequest, Declined, HEARTBEAT_INTERVAL, Heartbeat, Identity, LONG_POLL, Load,
+    NodeOutput, NodeOutputClient, NodeOutputRequest, OUTPUT_CHUNK_BYTES, OutputRange, Stream, within,
 };

@@ -57,6 +57,8 @@ pub enum Declined {
     NotLeader,
     #[error("{0}")]
     Refused(String),
+    #[error("it leads control plane {0}, and this folder belongs to another: check the addresses and --dir")]
+    Foreign(ControlPlaneId),
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -60,9 +60,8 @@ impl Control for NodeLink {
         let office = self.office(LONG_POLL).await?;
         let state = office.consensus.state();
         let id = state.id().ok_or(Declined::NotLeader)?;
-        if let Some(other) = serves.filter(|&other| other != id) {
-            let cure = "check --replica, or give it an empty --dir once its jobs have ended";
-            return Err(Declined::Refused(format!("it serves control plane {other}, and this is {id}: {cure}")));
+        if serves.is_some_and(|other| other != id) {
+            return Err(Declined::Foreign(id));
         }
         if !state.node_of(&who.node, who.agent).is_ok_and(|node| node.spec == spec) {
             tracing::info!(node = %who.node, "a node joins");

@@ -136,6 +136,7 @@ impl Client {
     ) -> Result<(HeaderMap, Vec<u8>), ClientError> {
         let timeout = self.config.timeout.unwrap_or(TIMEOUT_DEFAULT).min(Span::from_days(365));
         let (mut deadline, mut last) = (Instant::now() + timeout.into(), "no answer".to_string());
+        let mut may_have_arrived = false;
         loop {
             let target = self.leader.lock().unwrap().clone();
             let request = self.http.request(method.clone(), format!("http://{target}/v1/{path}"));
@@ -158,6 +159,10 @@ impl Client {
                         Ok(Ok((StatusCode::TEMPORARY_REDIRECT | StatusCode::SERVICE_UNAVAILABLE, ..))) => {
                             last = format!("{target} is up, but does not lead");
                         }
+                        // The try whose answer was lost has done it.
+                        Ok(Ok((StatusCode::NOT_FOUND, headers, _))) if method == Method::DELETE && may_have_arrived => {
+                            return Ok((headers, b"{}".into()));
+                        }
                         Ok(Ok((status, _, body))) => {
                             let problem = serde_json::from_slice(&body).map(|Problem { error }| error);
                             let message = problem.unwrap_or_else(|_| format!("{target} answered {status}: is it Slotwise's API?"));
@@ -167,7 +172,10 @@ impl Client {
                             let message = "the token or the idempotency key has a character that HTTP cannot carry".into();
                             return Err(ClientError::Refused { status: StatusCode::BAD_REQUEST, message });
                         }
-                        Ok(Err(error)) => last = format!("{target}: {}", anyhow::Error::new(error).root_cause()),
+                        Ok(Err(error)) => {
+                            may_have_arrived |= !error.is_connect();
+                            last = format!("{target}: {}", anyhow::Error::new(error).root_cause());
+                        }
                         Err(_) => {}
                     }
                     timeout_at(deadline, self.find_leader(None)).await.ok().filter(|_| Instant::now() < deadline)

@@ -70,7 +70,9 @@ impl Sandbox {
         };
         memory.ports = free_ports(&memory.ports)?;
         write_private(&path, &toml::to_string(&memory)?)?;
-        Ok(Self { folder, layout, memory, _lock: lock })
+        let sandbox = Self { folder, layout, memory, _lock: lock };
+        sandbox.withdraw_config();
+        Ok(sandbox)
     }
 
     pub fn config(&self) -> Config {
@@ -79,6 +81,11 @@ impl Sandbox {
 
     pub fn config_path(&self) -> PathBuf {
         self.folder.join("client.toml")
+    }
+
+    /// The file is there only while jobs can be taken, so a script can wait for it.
+    fn withdraw_config(&self) {
+        let _ = fs::remove_file(self.config_path());
     }
 
     /// Starts every process, and does `work` once jobs can be taken. However that ends, nothing is left running.
@@ -105,6 +112,7 @@ impl Sandbox {
             () = stop => Ok(None),
             done = ready_and_work => done.map(Some),
         };
+        self.withdraw_config();
         // The agents go before the jobs, or they could start more.
         for child in &mut children {
             if let Some(process) = &mut child.process {

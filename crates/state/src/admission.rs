@@ -14,6 +14,8 @@ use crate::{
 
 pub(crate) const PENDING_MAX: usize = 250_000;
 const NAME_BYTES_MAX: usize = 256;
+/// Of GPU types, and of clusters.
+const CHOICES_MAX: usize = 64;
 const KEY_BYTES_MAX: usize = 256;
 /// Of the command and the environment together. Linux itself takes no more than 128 KiB in any one string.
 const PROGRAM_BYTES_MAX: usize = 512 << 10;
@@ -99,6 +101,7 @@ impl State {
             Clusters::Any => Vec::new(),
             Clusters::Named(named) => named.clone(),
         };
+        require(named.len() <= CHOICES_MAX, "clusters", format_args!("name at most {CHOICES_MAX}, or `any`"))?;
         match named.iter().find(|name| !self.nodes.values().any(|node| node.spec.cluster == **name)) {
             Some(unknown) => Err(Refusal::unknown("cluster", unknown, self.clusters())),
             None => Ok(named),
@@ -107,6 +110,7 @@ impl State {
 
     /// Nodes that are silent or draining count: they may come back.
     pub(crate) fn check_fit(&self, shape: &Shape, clusters: &[ClusterName]) -> Result<(), Refusal> {
+        require(shape.gpu_types.len() <= CHOICES_MAX, "gpu_types", format_args!("name at most {CHOICES_MAX}"))?;
         require(shape.nodes >= 1, "nodes", "ask for at least 1")?;
         let allowed = || {
             let specs = self.nodes.values().map(|node| &node.spec);

@@ -6,21 +6,36 @@ use slotwise_model::{Assignment, Assignments, AttemptId, Launch, Order, Serving}
 
 use crate::{Holding, Node, State};
 
+/// This many of the largest jobs fit in one message. The rest follow as these are confirmed, oldest job first.
+const LAUNCHES_MAX: usize = 64;
+
 impl State {
     pub fn assignments(&self, node: &Node) -> Assignments {
-        let assign = |(&id, holding): (&AttemptId, &Holding)| Assignment {
-            attempt: id,
+        let mut launches = 0;
+        let assign = |(&id, holding): (&AttemptId, &Holding)| {
             // The job of a stale holding may be forgotten. Its processes must then be assumed to have run.
-            confirmed: self
+            let confirmed = self
                 .attempt(id)
-                .is_none_or(|attempt| attempt.rank_on(&node.name).is_some_and(|rank| attempt.ranks[rank].confirmed)),
-            order: self.launch(node, id, holding).map_or(Order::Stop, |launch| Order::Run(Arc::new(launch))),
+                .is_none_or(|attempt| attempt.rank_on(&node.name).is_some_and(|rank| attempt.ranks[rank].confirmed));
+            let Some(mut launch) = self.launch(node, id, holding) else {
+                return Some(Assignment { attempt: id, confirmed, order: Order::Stop });
+            };
+            if confirmed {
+                (launch.program, launch.environment) = Default::default();
+            } else {
+                launches += 1;
+            }
+            (confirmed || launches <= LAUNCHES_MAX).then(|| Assignment {
+                attempt: id,
+                confirmed,
+                order: Order::Run(Arc::new(launch)),
+            })
         };
         Assignments {
             control_plane: self.id.unwrap_or_default(),
             epoch: self.epoch,
             revision: node.revision,
-            attempts: node.holdings.iter().map(assign).collect(),
+            attempts: node.holdings.iter().filter_map(assign).collect(),
         }
     }
 

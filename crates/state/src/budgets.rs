@@ -34,7 +34,8 @@ impl Budgets {
     }
 
     pub fn admits(&self, user: &UserName, path: &BudgetPath) -> bool {
-        self.lineage(Some(path)).all(|budget| budget.members.is_empty())
+        let related = |budget: &&BudgetSpec| budget.name.covers(path) || path.covers(&budget.name);
+        self.iter().filter(related).all(|budget| budget.members.is_empty())
             || self.lineage(Some(path)).any(|budget| budget.members.contains(user) || budget.managers.contains(user))
     }
 

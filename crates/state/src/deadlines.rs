@@ -90,7 +90,9 @@ impl State {
     /// So much silence is more likely a fault of the network than of the nodes, and none is then taken for lost.
     pub fn is_cut_off(&self, cluster: &ClusterName) -> bool {
         let nodes = || self.nodes.values().filter(|node| node.spec.cluster == *cluster);
-        let silent = nodes().filter(|node| matches!(node.presence, Presence::Silent { .. })).count();
+        let silent = nodes()
+            .filter(|node| matches!(node.presence, Presence::Silent { .. } | Presence::Lost { declared: false, .. }))
+            .count();
         silent > 2 && 3 * silent > nodes().count()
     }
 

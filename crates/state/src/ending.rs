@@ -8,6 +8,8 @@ use crate::{Attempt, Author, Job, Outcome, Presence, Rank, Refusal, Service, Sta
 const REPLICA_ATTEMPTS_MAX: u32 = 8;
 /// Before a replica's second attempt. It doubles with each further one.
 const REPLICA_RESTART_PAUSE: Span = Span::from_millis(250);
+const QUICK_FAULT: Span = Span::from_mins(5);
+const QUICK_FAULTS_MAX: usize = 6;
 
 impl State {
     /// Cancelling a job that has ended changes nothing, so that a retry is safe.
@@ -67,6 +69,14 @@ impl State {
             &Exit::SUCCESS => self.note_confirmation(id),
             Exit::TimedOut { .. } => self.stop(id, StopCause::TimeLimit),
             _ => self.stop(id, StopCause::RankFailed { rank: rank as u32 }),
+        }
+        // A job that was requeued while its node was away may turn out to have finished there.
+        let job = &self.jobs[&id.job];
+        if self.pending.contains(&id.job)
+            && job.attempts.last().is_some_and(|last| verdict(job, last) == JobState::Succeeded)
+        {
+            self.release_claim(id.job);
+            self.end_job(id.job, JobState::Succeeded, at);
         }
         self.conclude(id.job);
     }
@@ -154,11 +164,23 @@ fn verdict(job: &Job, attempt: &Attempt) -> JobState {
             JobState::Failed
         }
         StopCause::Preempted { .. } | StopCause::Drained { .. } => again_or(JobState::Preempted),
+        StopCause::RankFailed { .. } | StopCause::StartTimeout { .. } if is_crash_looping(job) => JobState::Failed,
         StopCause::RankFailed { .. }
         | StopCause::Evacuated { .. }
         | StopCause::NodeLost { .. }
         | StopCause::StartTimeout { .. } => again_or(JobState::Failed),
     }
+}
+
+/// So many quick faults in a row are more likely the job's own doing than its nodes'.
+fn is_crash_looping(job: &Job) -> bool {
+    let quick_fault = |attempt: &&Attempt| {
+        attempt.stop.as_ref().is_some_and(|stop| {
+            matches!(stop.cause, StopCause::RankFailed { .. } | StopCause::StartTimeout { .. })
+                && stop.at.since(attempt.started_at) < QUICK_FAULT
+        })
+    };
+    job.attempts.iter().rev().take_while(quick_fault).count() >= QUICK_FAULTS_MAX
 }
 
 /// Of an exit that no order asked for. The other kinds are the node's doing.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use slotwise_model::{AgentId, AttemptId, Exit, GpuSet, NodeName, NodeSpec, Observed, Report, Span};
+use slotwise_model::{AgentId, AttemptId, Exit, GpuSet, NodeName, NodeSpec, Observed, Report, Span, Timestamp};
 
 use crate::{Author, Drain, Node, Outcome, Presence, Refusal, State, StopCause, refusal::require};
 
@@ -31,15 +31,23 @@ impl State {
         if let Some(old) = self.nodes.get(name).cloned() {
             let given_up = matches!(old.presence, Presence::Lost { declared: true, .. })
                 || (old.presence != Presence::Up && old.holdings.is_empty());
-            let shrunk = spec.cluster != old.spec.cluster || !spec.resources().gpus.contains(old.held_gpus());
+
             match old.agent == agent {
                 true if old.spec == *spec => return Ok(Outcome::Done),
-                true if shrunk && !old.holdings.is_empty() => return Err(Refusal::NodeChanged(name.clone())),
+
                 false if !given_up => return Err(Refusal::NameTaken(name.clone())),
                 true => node.holdings = old.holdings.clone(),
                 false => old.holdings.keys().for_each(|&id| self.record_exit(name, id, &Exit::Vanished, Span::ZERO)),
             }
-            node.drain = old.drain.clone();
+            // Indexes may now name other GPUs, so what runs there cannot be told from what is free.
+            let renumbered =
+                (spec.gpus, &spec.cluster) != (old.spec.gpus, &old.spec.cluster) && !node.holdings.is_empty();
+            node.drain = old.drain.clone().or(renumbered.then(|| Drain {
+                reason: "its GPUs or its cluster changed while jobs ran on it".into(),
+                by: Author::Scheduler.name(),
+                since: self.now,
+                deadline: Timestamp::NEVER,
+            }));
             self.remove_node(name);
         }
         self.ledger.resize(&spec.cluster, self.now, spec.gpus.into(), node.available_gpus().into());
@@ -84,8 +92,13 @@ impl State {
                 }
         };
         let attempts: Vec<_> = report.attempts.iter().filter(is_news).cloned().collect();
-        let any = !attempts.is_empty() || node.presence != Presence::Up || node.unusable != report.unusable;
-        any.then_some(Report { unusable: report.unusable, attempts })
+        // A node that was deleted may come back with attempts that nobody remembers. Any GPU could be theirs.
+        let is_stranger =
+            |(id, observed): &(_, _)| matches!(observed, Observed::Running { .. }) && !node.holdings.contains_key(id);
+        let unusable =
+            if report.attempts.iter().any(is_stranger) { node.spec.resources().gpus } else { report.unusable };
+        let any = !attempts.is_empty() || node.presence != Presence::Up || node.unusable != unusable;
+        any.then_some(Report { unusable, attempts })
     }
 
     pub(crate) fn report(&mut self, name: &NodeName, agent: AgentId, report: &Report) -> Result<Outcome, Refusal> {
@@ -107,8 +120,15 @@ impl State {
     fn confirm(&mut self, node: &NodeName, id: AttemptId, ready: bool) {
         let held = self.nodes[node].holdings.contains_key(&id);
         let Some(rank) = self.attempt(id).filter(|_| held).and_then(|attempt| attempt.rank_on(node)) else { return };
+        let now = self.now;
         let attempt = self.attempt_mut(id);
+        let was_waiting = !attempt.ranks[rank].confirmed;
         (attempt.ranks[rank].confirmed, attempt.ready) = (true, ready);
+        // Time spent waiting for an agent or a quorum does not use up a contract.
+        let has_just_begun = was_waiting && attempt.stop.is_none() && attempt.ranks.iter().all(|rank| rank.confirmed);
+        if has_just_begun && attempt.protected_until > attempt.started_at {
+            attempt.protected_until = attempt.protected_until + now.since(attempt.started_at);
+        }
         self.note_confirmation(id);
     }
 

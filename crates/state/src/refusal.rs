@@ -38,8 +38,7 @@ pub enum Refusal {
          run `slotwise node declare-lost {0}`"
     )]
     NameTaken(NodeName),
-    #[error("node {0} cannot change its cluster or lose GPUs while jobs run on it: drain it first")]
-    NodeChanged(NodeName),
+
     #[error(
         "node {0} is not silent: to empty a working node, use `slotwise drain --now`; to retire it, stop its agent"
     )]

@@ -91,7 +91,8 @@ impl State {
         }
         for ((budget, other), meter) in self.ledger.charges() {
             let (gpus, gpu_hours) = (meter.level() as f64 / 1000.0, meter.hours(from, now) / 1000.0);
-            let charged = standings.row_of(Some(budget));
+            // Deleting a budget does not erase its use from those above it.
+            let charged = standings.row_of(budget.lineage().find(|path| self.budgets.0.contains_key(path)).as_ref());
             standings.charge(charged, Use { gpus, gpu_hours }, |parent| counts(parent, other));
         }
         standings

@@ -95,6 +95,9 @@ fn read(path: &Path, beside: &Path) -> anyhow::Result<Manifest> {
     }
     if [jobs, end, measure_from, grace, restart_cost, nodes].iter().any(Option::is_some) {
         eprintln!("note: only [policy], [[budgets]] and [[services]] are applied; the rest is for `slotwise simulate`");
+        for service in services.extract_if(.., |service| service.command.is_empty()) {
+            eprintln!("warning: service {} has no `command` to run, and is left out", service.name);
+        }
     }
     for service in &mut services {
         let folder = service.folder.as_ref().map_or(beside.into(), |folder| beside.join(folder));

@@ -64,3 +64,14 @@ fn a_forgotten_job_leaves_its_usage_and_its_id_and_a_late_retry_makes_no_other()
     let used = world.state.ledger().accounts().values().map(|meter| meter.hours(Timestamp::EPOCH, world.now));
     assert_eq!(used.sum::<f64>(), 3.0);
 }
+
+#[test]
+fn a_job_that_keeps_vanishing_at_once_is_not_requeued_for_ever() {
+    let mut world = World::new(1, 1);
+    let id = world.submit(free(true));
+    for _ in 0..6 {
+        world.decide(Decision::Start { job: id, blocks: vec![block(0, 0, 1)], evict: Vec::new() }).unwrap();
+        world.exit(&node(0), world.job(id).current().unwrap().id, Exit::Vanished);
+    }
+    assert_eq!(world.job(id).state, JobState::Failed);
+}

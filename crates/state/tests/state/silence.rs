@@ -1,9 +1,9 @@
 //! Silence is never an order to stop, with one exception.
 
-use slotwise_model::{AttemptId, JobState, Manifest, Policy, Span, Timestamp};
+use slotwise_model::{AttemptId, Exit, JobState, Manifest, Observed, Policy, Report, Span, Timestamp};
 use slotwise_state::{
-    Command,
-    testing::{World, block, job, node},
+    Command, Target,
+    testing::{AGENT, World, block, job, node, node_spec},
 };
 
 /// A resumable job on each node, of which the first `silent` have just fallen silent.
@@ -60,4 +60,44 @@ fn the_last_nodes_back_from_a_long_partition_get_their_full_time() {
     assert_eq!(requeued(&world, &attempts), 0);
     world.wait(Span::from_mins(1));
     assert_eq!(requeued(&world, &attempts), 2);
+}
+
+#[test]
+fn an_outage_that_spreads_counts_the_nodes_that_are_lost_already() {
+    let (mut world, attempts) = world(6, 2);
+    world.wait(Span::from_mins(10));
+    world.run(Command::Silence { nodes: vec![node(2)] });
+    world.wait(Span::from_hours(1));
+    assert_eq!(requeued(&world, &attempts), 2);
+}
+
+#[test]
+fn a_requeued_job_that_turns_out_to_have_finished_does_not_run_again() {
+    let (mut world, attempts) = world(1, 1);
+    world.wait(Span::from_mins(10));
+    world.exit(&node(0), attempts[0], Exit::SUCCESS);
+    assert_eq!(world.job(attempts[0].job).state, JobState::Succeeded);
+}
+
+#[test]
+fn a_deleted_node_that_returns_with_a_job_offers_no_gpu_until_that_has_gone() {
+    let (mut world, attempts) = world(1, 1);
+    world.wait(Span::from_mins(10));
+    world.run(Command::Delete(Target::Node(node(0))));
+    world.run(Command::Join { node: node(0), agent: AGENT, spec: node_spec(1) });
+    let unusable = |observed| {
+        let report = Report { attempts: vec![(attempts[0], observed)], ..Report::default() };
+        world.state.news(&world.state.nodes()[&node(0)], &report).unwrap().unusable.len()
+    };
+    assert_eq!(unusable(Observed::Running { ready: false }), 1);
+    assert_eq!(unusable(Observed::Ended { exit: Exit::Vanished, ago: Span::ZERO }), 0);
+}
+
+#[test]
+fn a_node_that_returns_with_fewer_gpus_is_drained_and_its_exits_still_count() {
+    let mut world = World::new(1, 4);
+    let attempt = world.start(job(1, 1), &[block(0, 3, 1)]);
+    world.run(Command::Join { node: node(0), agent: AGENT, spec: node_spec(3) });
+    world.exit(&node(0), attempt, Exit::SUCCESS);
+    assert!(world.job(attempt.job).state == JobState::Succeeded && !world.state.nodes()[&node(0)].takes_work());
 }

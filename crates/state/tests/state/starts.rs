@@ -1,6 +1,8 @@
 //! Whatever a planner proposes, a GPU has one owner and a protected job is never preempted.
 
-use slotwise_model::{AttemptId, Exit, JobId, JobSpec, JobState, Manifest, Policy, ServiceSpec, Span};
+use slotwise_model::{
+    AttemptId, Exit, JobId, JobSpec, JobState, Manifest, Observed, Policy, ServiceSpec, Span, Timestamp,
+};
 use slotwise_state::{
     Block, Command, Decision, Refusal,
     testing::{World, block, job, node, node_spec, parse},
@@ -101,4 +103,16 @@ fn a_service_cannot_swap_past_its_cap_but_restarts_a_dead_replica_for_nothing() 
     assert_eq!(world.job(JobId(1)).current().map(|attempt| attempt.id.number), Some(2));
     world.wait(Span::from_mins(10) - Span::from_secs(1));
     assert_eq!(add(&mut world, 2), Ok(()));
+}
+
+#[test]
+fn protection_counts_from_when_the_node_confirms_the_start() {
+    let mut world = World::new(1, 1);
+    let id = world.submit(protected_for(10, 1));
+    start(&mut world, id, &[block(0, 0, 1)], &[]).unwrap();
+    for _ in 0..2 {
+        world.wait(Span::from_mins(3));
+        world.report(&node(0), vec![(AttemptId { job: id, number: 1 }, Observed::Running { ready: false })]);
+    }
+    assert_eq!(world.job(id).attempts[0].protected_until, Timestamp::EPOCH + Span::from_mins(13));
 }
