@@ -7,6 +7,7 @@
 //! leaves is filled from a [`layout`] over the horizon. Why the others are [`waiting`] is worked out only on request.
 
 mod draft;
+mod finder;
 mod layout;
 mod line;
 mod openings;

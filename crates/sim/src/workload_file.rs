@@ -14,6 +14,7 @@ use slotwise_model::{
     BudgetPath, BudgetSpec, ClusterName, Clusters, GpuSet, GpuType, Manifest, NodeSpec, Policy, RackName, ServiceSpec,
     Shape, Span, Timestamp,
 };
+use slotwise_state::Refusal;
 
 use crate::{Job, Workload, engine, workload::simulated_node};
 
@@ -71,7 +72,7 @@ impl Workload {
             manifest: Manifest { policy: file.policy, budgets: file.budgets, services: file.services },
             ..Self::default()
         };
-        engine::found(&workload).map_err(|refusal| FileError::new(path, refusal))?;
+        engine::found(&workload).map_err(|refusal| blame(&document, &workload.manifest, refusal))?;
 
         let folder = path.parent().unwrap_or(path);
         for (index, service) in workload.manifest.services.iter().enumerate() {
@@ -99,6 +100,15 @@ impl Workload {
         workload.sources.extend([path.to_owned(), trace_path]);
         Ok(workload)
     }
+}
+
+/// Places a refusal of the settings on the table or field that it is about.
+fn blame(document: &Document, manifest: &Manifest, refusal: Refusal) -> FileError {
+    let Refusal::Invalid { field: subject, problem } = &refusal else { return document.error_at("services", refusal) };
+    let budgets = manifest.budgets.iter().enumerate().map(|(at, spec)| (format!("budget {}", spec.name), format!("budgets[{at}]")));
+    let services = manifest.services.iter().enumerate().map(|(at, spec)| (format!("service {}", spec.name), format!("services[{at}]")));
+    let table = budgets.chain(services).find(|(name, _)| name == subject).map(|(_, table)| table);
+    document.error_at(table.as_ref().unwrap_or(subject), problem)
 }
 
 impl WorkloadFile {

@@ -10,7 +10,7 @@ use super::{
     line::{Ask, Line, Ticket},
 };
 
-/// Waiting this long is worth one level of priority. Each of a gang's nodes waits, so a gang gains them faster.
+/// Waiting this long is worth one level of priority.
 const AGEING_STEP: Span = Span::from_hours(8);
 const PRIORITY_LEVELS: i64 = 10;
 /// Having waited out the whole range of priorities, a job is overdue, and priority no longer counts against it.
@@ -48,8 +48,13 @@ pub struct Order<'a> {
 
 impl Ticket {
     pub fn overdue_at(self, nodes: u32) -> Timestamp {
-        self.since + Span::from_millis(OVERDUE_AFTER / i64::from(nodes))
+        self.since + Span::from_millis(OVERDUE_AFTER / ageing_rate(nodes))
     }
+}
+
+/// Each of a gang's nodes waits, and they have then still to be lined up.
+fn ageing_rate(nodes: u32) -> i64 {
+    if nodes > 1 { 2 * i64::from(nodes) } else { 1 }
 }
 
 impl Turns {
@@ -103,7 +108,7 @@ impl Order<'_> {
 
     /// Priority with ageing, in milliseconds of waiting.
     fn level(&self, ask: &Ask, ticket: Ticket) -> i64 {
-        let waited = self.scene.now.since(ticket.since).as_millis().saturating_mul(ask.shape.nodes.into());
+        let waited = self.scene.now.since(ticket.since).as_millis().saturating_mul(ageing_rate(ask.shape.nodes));
         let priority = if waited >= OVERDUE_AFTER { PRIORITY_LEVELS } else { ask.terms.priority.get().into() };
         waited.saturating_add(priority * AGEING_STEP.as_millis())
     }

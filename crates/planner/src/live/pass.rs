@@ -20,11 +20,13 @@ use super::{
     yielding::Right,
 };
 
-/// A budget's debug jobs skip the line up to its share of the cluster, and up to this part of it. One always may.
-const DEBUG_LANE_ONE_IN: u32 = 8;
+/// A budget's debug jobs skip the line while they hold at most this part of the cluster. One always may.
+const DEBUG_LANE_MAX: f64 = 0.25;
+/// Past this much use for its share, a budget's debug lane narrows to its share, so the lane is no way round budgets.
+const DEBUG_BURST_USE_MAX: f64 = 1.5;
 /// A free job that has been preempted before leaves one GPU in this many idle. A busy cluster always has a short job
 /// about to arrive, and the last idle GPU would change hands twice for each of them.
-const SLACK_ONE_IN: u32 = 200;
+const SLACK_ONE_IN: u32 = 128;
 /// Standings drift as time passes. They are looked at again after this part of the youngest preemptible job's age.
 const DRIFT_ONE_IN: i64 = 4;
 const DRIFT_CHECKS: (Span, Span) = (Span::from_millis(50), Span::from_mins(10));
@@ -65,6 +67,7 @@ impl<'a> Pass<'a> {
         let mut fronts = Front::all(self.line);
         self.serve_in_order(&mut fronts);
         if self.draft.scene.strategy != Strategy::Fifo {
+            self.reserve_for_overdue(&fronts);
             self.backfill(fronts, last_layout);
         }
     }
@@ -80,6 +83,7 @@ impl<'a> Pass<'a> {
             }
             // Skipping the line does not make a job its head, and nor is a job that waiting cannot help.
             if self.skips(ask) && self.order().first(fronts, |_| false) != Some(index) {
+                self.reserve_for_debug(ask, ticket);
                 self.watch(&fronts.swap_remove(index));
             } else if is_reserved || (self.capping_budget(ticket.job).is_none() && self.reserve(ask, ticket)) {
                 self.head = Some(ticket.job);
@@ -162,8 +166,10 @@ impl<'a> Pass<'a> {
     /// Whether it is a debug job, with room in its budget's debug lane.
     fn skips(&self, ask: &Ask) -> bool {
         ask.terms.debug && {
-            let (budget, gpus) = (ask.terms.budget, f64::from(self.usable_gpus));
-            let lane = gpus * self.draft.standings.rows()[budget].share.min(1.0 / f64::from(DEBUG_LANE_ONE_IN));
+            let (budget, standings) = (ask.terms.budget, &self.draft.standings);
+            let may_burst = standings.use_over_share(budget) <= DEBUG_BURST_USE_MAX;
+            let part = if may_burst { DEBUG_LANE_MAX } else { standings.rows()[budget].share.min(DEBUG_LANE_MAX) };
+            let lane = part * f64::from(self.usable_gpus);
             self.debug_gpus[budget] == 0 || f64::from(self.debug_gpus[budget] + ask.shape.gpus) <= lane
         }
     }

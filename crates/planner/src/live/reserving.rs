@@ -1,5 +1,7 @@
 //! Promising the head of the line a place and a time, and keeping that promise.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use slotwise_model::{GpuSet, Span, Timestamp};
 use slotwise_state::{Decision, Reservation};
 
@@ -7,9 +9,13 @@ use super::{
     Strategy,
     draft::Promise,
     line::{Ask, Ticket},
+    order::Front,
     pass::Pass,
     placement::{Fit, Request},
 };
+
+/// Busy budgets stay closer than this to each other in their use for their share.
+const WELL_AHEAD_FACTOR: f64 = 1.25;
 
 /// A fit, and when the services can spare it too.
 struct Offer {
@@ -62,6 +68,43 @@ impl Pass<'_> {
             self.wake_for(&offer);
         }
         true
+    }
+
+    /// One debug job at a time has a reservation: a wide one would seldom find a whole block open by chance.
+    pub fn reserve_for_debug(&mut self, ask: &Ask, ticket: Ticket) {
+        let mut reserved = self.draft.promises.iter().filter_map(|promise| self.line.place(promise.job));
+        if !reserved.any(|(ask, _)| ask.terms.debug) && self.capping_budget(ticket.job).is_none() {
+            self.reserve(ask, ticket);
+        }
+    }
+
+    /// Gives each budget's most overdue job a reservation, unless the budget has one or is well ahead of most others.
+    /// A budget whose small jobs use up its share never reaches the head of the line, and its large ones would starve.
+    pub fn reserve_for_overdue(&mut self, fronts: &[Front]) {
+        let (now, mut oldest, mut budgets) = (self.draft.scene.now, BTreeMap::new(), BTreeSet::new());
+        for &Front { ask, ticket, .. } in fronts.iter().filter(|front| !front.ask.terms.is_free()) {
+            budgets.insert(ask.terms.budget);
+            let overdue_at = ticket.overdue_at(ask.shape.nodes);
+            if overdue_at <= now && ask.shape.total_gpus() > 1 && !self.started.contains(&ticket.job) {
+                let entry = oldest.entry(ask.terms.budget).or_insert((overdue_at, ticket, ask));
+                *entry = (overdue_at, ticket, ask).min(*entry);
+            }
+        }
+        for (ask, _) in self.draft.promises.iter().filter_map(|promise| self.line.place(promise.job)) {
+            oldest.remove(&ask.terms.budget);
+        }
+        if oldest.is_empty() {
+            return;
+        }
+        let (ranks, mut budgets) = (self.draft.standings.ranks(), Vec::from_iter(budgets));
+        budgets.sort_by_key(|&budget| ranks[budget]);
+        let median = budgets[(budgets.len() - 1) / 2];
+        for (budget, (_, ticket, ask)) in oldest {
+            let is_due = !self.draft.standings.leads(budget, median, WELL_AHEAD_FACTOR);
+            if is_due && !self.try_start(ask, ticket) && self.capping_budget(ticket.job).is_none() {
+                self.reserve(ask, ticket);
+            }
+        }
     }
 
     /// Keeps the blocks unless others are clear sooner, or a fault or a service has taken them.

@@ -191,7 +191,8 @@ impl Scaler<'_, '_> {
         let replica = Some(Replica { service: self.index, ready: false, due_for_replacement: false });
         // The state gives it an id.
         let attempt = AttemptId { job: JobId(0), number: 1 };
-        let tenant = Tenant { attempt, terms, nodes: 1, gpus: shape.gpus, since: scene.now, replica };
+        let tenant =
+            Tenant { attempt, terms, nodes: 1, gpus: shape.gpus, since: scene.now, waited: Span::ZERO, replica };
         for left in (1..=wanted.min(allowed)).rev() {
             let request = Request {
                 shape: &shape,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use slotwise_model::{AttemptId, GpuSet, JobId, Priority, Resources, Shape, Span, Timestamp};
+use slotwise_model::{AttemptId, Cpus, GpuSet, JobId, Memory, Priority, Resources, Shape, Span, Timestamp};
 use slotwise_state::{Job, Node, Standings};
 
 use super::{
@@ -21,6 +21,8 @@ pub struct Site {
     pub seats: Vec<Seat>,
     /// GPUs that nobody holds or claims.
     pub idle: GpuSet,
+    /// Of all seats together, which can be more than the node has.
+    taken: (Cpus, Memory),
 }
 
 /// One job's part of a node.
@@ -50,6 +52,8 @@ pub struct Tenant {
     /// Over all its nodes.
     pub gpus: u32,
     pub since: Timestamp,
+    /// How long it stood in the queue for this attempt.
+    pub waited: Span,
     pub replica: Option<Replica>,
 }
 
@@ -83,14 +87,28 @@ impl Site {
         let faulty = Resources { gpus: node.unusable, ..Resources::default() };
         let usable = if node.takes_work() { node.spec.resources() - faulty } else { Resources::default() };
         let weight = state.policy().gpu_weight(node.spec.gpu_type.as_ref());
-        let mut site = Self { node: Arc::clone(node), usable, weight, seats: Vec::new(), idle: usable.gpus };
+        let mut site = Self {
+            node: Arc::clone(node),
+            usable,
+            weight,
+            seats: Vec::new(),
+            idle: usable.gpus,
+            taken: Default::default(),
+        };
         holdings.chain(claims).for_each(|seat| site.seat(seat));
         site
     }
 
     pub fn seat(&mut self, seat: Seat) {
         self.idle = self.idle - seat.resources.gpus;
+        self.taken = (Cpus(self.taken.0.0 + seat.resources.cpus.0), Memory(self.taken.1.0 + seat.resources.memory.0));
         self.seats.push(seat);
+    }
+
+    /// The CPUs and memory that would have to be given up for `wanted` to fit.
+    pub fn shortfall(&self, wanted: Resources) -> Resources {
+        let (cpus, memory) = (Cpus(self.taken.0.0 + wanted.cpus.0), Memory(self.taken.1.0 + wanted.memory.0));
+        Resources { gpus: GpuSet::EMPTY, cpus, memory } - self.usable
     }
 
     /// Whether one rank of `shape` could run here once the node was empty.
@@ -124,6 +142,7 @@ impl Tenant {
             nodes: ask.shape.nodes,
             gpus: ask.shape.total_gpus(),
             since: now,
+            waited: now.since(job.queued_at),
             replica: None,
         }
     }
@@ -135,14 +154,22 @@ impl Tenant {
             due_for_replacement: scene.state.is_due_for_replacement(job),
         });
         let (terms, shape) = (Terms::of(job, attempt.number, scene, standings), &job.spec.shape);
-        Self { attempt, terms, nodes: shape.nodes, gpus: shape.total_gpus(), since, replica }
+        Self {
+            attempt,
+            terms,
+            nodes: shape.nodes,
+            gpus: shape.total_gpus(),
+            since,
+            waited: since.since(job.queued_at),
+            replica,
+        }
     }
 
     /// What a node that was cut off still holds after its job has aged out. It is always leaving.
     fn forgotten(attempt: AttemptId) -> Self {
         let terms = Terms::of_replica(0, Priority::default(), Span::ZERO);
         let terms = Terms { protection: Span::ZERO, ..terms };
-        Self { attempt, terms, nodes: 1, gpus: 0, since: Timestamp::EPOCH, replica: None }
+        Self { attempt, terms, nodes: 1, gpus: 0, since: Timestamp::EPOCH, waited: Span::ZERO, replica: None }
     }
 
     pub fn job(&self) -> JobId {

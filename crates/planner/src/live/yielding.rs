@@ -13,7 +13,9 @@ const LEAD_FACTOR: f64 = 1.05;
 /// GPUs often come free by themselves, so a job waits a little before it preempts a funded one: this part of the
 /// victim's protection, up to the most below, and longer in proportion as the victim is the larger.
 const PATIENCE_ONE_IN: i64 = 4;
-const PATIENCE_MAX: Span = Span::from_mins(10);
+const PATIENCE_MAX: Span = Span::from_mins(15);
+/// See [`settled_at`].
+const GANG_STAY_MAX: Span = Span::from_days(1);
 /// A debug job preempts only work that was protected this many times longer than it will be itself.
 const DEBUG_ADVANTAGE: i64 = 4;
 /// Stopping any job at all costs its owner about as much as stopping this many more of its GPUs.
@@ -68,7 +70,7 @@ impl Right<'_> {
             Self::Job { ask, ticket, .. } => {
                 let same_budget = held.budget == ask.terms.budget;
                 if if same_budget { ask.terms.priority > held.priority } else { yields(held.budget) } {
-                    ticket.since + patience(ask, tenant)
+                    (ticket.since + patience(ask, tenant)).max(settled_at(tenant, ask))
                 } else if same_budget && held.resumable && tenant.nodes <= ask.shape.nodes {
                     ticket.overdue_at(ask.shape.nodes)
                 } else {
@@ -78,6 +80,11 @@ impl Right<'_> {
         };
         from.max(tenant.protected_until())
     }
+}
+
+/// A gang that was hard to line up gives way to a smaller job only once it has run for as long as it waited.
+fn settled_at(victim: &Tenant, ask: &Ask) -> Timestamp {
+    if victim.nodes > ask.shape.nodes { victim.since + victim.waited.min(GANG_STAY_MAX) } else { victim.since }
 }
 
 fn patience(ask: &Ask, victim: &Tenant) -> Span {

@@ -5,4 +5,6 @@ mod cluster;
 mod order;
 mod placement;
 mod preemption;
+mod promises;
 mod reservations;
+mod services;

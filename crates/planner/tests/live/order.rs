@@ -53,7 +53,7 @@ fn debug_jobs_skip_the_line_only_within_their_lane() {
     let urgent = cluster.submit_many(8, gpus(1).priority(10));
     let debug = cluster.submit_many(8, gpus(1).protected("10m").priority(1));
     cluster.wait("1m");
-    assert_eq!((cluster.running(&debug), cluster.running(&urgent)), (1, 7));
+    assert_eq!((cluster.running(&debug), cluster.running(&urgent)), (2, 6));
 }
 
 #[test]

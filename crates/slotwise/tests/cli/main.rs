@@ -5,3 +5,4 @@ mod folder;
 mod forecast;
 mod import;
 mod plan;
+mod simulate;

@@ -1,0 +1,6 @@
+//! Whole simulations of generated workloads.
+
+mod budgets;
+mod engine;
+mod services;
+mod workloads;
