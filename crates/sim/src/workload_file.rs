@@ -105,8 +105,16 @@ impl Workload {
 /// Places a refusal of the settings on the table or field that it is about.
 fn blame(document: &Document, manifest: &Manifest, refusal: Refusal) -> FileError {
     let Refusal::Invalid { field: subject, problem } = &refusal else { return document.error_at("services", refusal) };
-    let budgets = manifest.budgets.iter().enumerate().map(|(at, spec)| (format!("budget {}", spec.name), format!("budgets[{at}]")));
-    let services = manifest.services.iter().enumerate().map(|(at, spec)| (format!("service {}", spec.name), format!("services[{at}]")));
+    let budgets = manifest
+        .budgets
+        .iter()
+        .enumerate()
+        .map(|(at, spec)| (format!("budget {}", spec.name), format!("budgets[{at}]")));
+    let services = manifest
+        .services
+        .iter()
+        .enumerate()
+        .map(|(at, spec)| (format!("service {}", spec.name), format!("services[{at}]")));
     let table = budgets.chain(services).find(|(name, _)| name == subject).map(|(_, table)| table);
     document.error_at(table.as_ref().unwrap_or(subject), problem)
 }

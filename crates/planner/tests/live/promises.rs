@@ -19,7 +19,8 @@ fn busy_cluster(rng: &mut Rng) -> Cluster {
 
 fn submit_any(cluster: &mut Cluster, rng: &mut Rng) {
     let (nodes, gpus) = rng.choice([(1, 0), (1, 1), (1, 1), (1, 2), (1, 3), (1, 4), (1, 8), (2, 4), (2, 8)]).unwrap();
-    let mut spec: JobSpec = gang(nodes, gpus).priority(rng.i64(1..=10)).limit(rng.choice(["20m", "2h", "never"]).unwrap());
+    let mut spec: JobSpec =
+        gang(nodes, gpus).priority(rng.i64(1..=10)).limit(rng.choice(["20m", "2h", "never"]).unwrap());
     if let Some(protection) = rng.choice([None, Some("0"), Some("10m"), Some("1h")]).unwrap() {
         spec = spec.protected(protection);
     }

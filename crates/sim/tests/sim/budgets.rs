@@ -57,7 +57,8 @@ fn a_14_day_job_on_16_nodes_within_its_share_is_97_percent_productive() {
 
 #[test]
 fn a_three_level_tree_over_three_clusters_converges_to_its_shares() {
-    let leaves = [("r/vision/robots", 3.0), ("r/vision/cars", 1.0), ("r/speech", 1.0), ("p/ads", 1.0), ("p/search", 2.0)];
+    let leaves =
+        [("r/vision/robots", 3.0), ("r/vision/cars", 1.0), ("r/speech", 1.0), ("p/ads", 1.0), ("p/search", 2.0)];
     let shares = [[("r", 3.0), ("r/vision", 2.0), ("p", 2.0)].as_slice(), &leaves].concat();
     let mut workload = Workload { measure_from: at("3d"), ..with_budgets(cluster(12, "14d"), &shares) };
     for (index, node) in workload.nodes.iter_mut().enumerate() {

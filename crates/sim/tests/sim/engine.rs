@@ -64,8 +64,8 @@ funded,1,0,0 1 2 3 4 5 6 7,3620,7220,finished
 #[test]
 fn lending_beats_both_rivals_which_preempt_nothing() {
     let workload = mixed();
-    let [horizon, backfill, fifo] =
-        [Strategy::Horizon, Strategy::Backfill, Strategy::Fifo].map(|policy| simulate(&workload, policy, |_| ()).unwrap().figures);
+    let [horizon, backfill, fifo] = [Strategy::Horizon, Strategy::Backfill, Strategy::Fifo]
+        .map(|policy| simulate(&workload, policy, |_| ()).unwrap().figures);
     assert_eq!((backfill.preemptions, fifo.preemptions), (0, 0));
     assert!(fifo.utilization < backfill.utilization && backfill.utilization <= backfill.peak_reservation_ceiling);
     assert!(horizon.utilization > horizon.peak_reservation_ceiling + 0.05 && horizon.demand_served > Some(0.99));

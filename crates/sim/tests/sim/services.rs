@@ -24,7 +24,10 @@ fn an_unforecast_doubling_at_the_peak_is_caught_up_with() {
     later.for_each(|(_, gpus)| *gpus *= 2.0);
     for service in run(&workload).figures.services {
         let (unmet, minutes) = (service.asked_gpu_hours - service.served_gpu_hours, service.longest_shortfall_s / 60.0);
-        println!("{}: {unmet:.1} of {:.0} GPU-hours unmet, for {minutes:.0} minutes", service.name, service.asked_gpu_hours);
+        println!(
+            "{}: {unmet:.1} of {:.0} GPU-hours unmet, for {minutes:.0} minutes",
+            service.name, service.asked_gpu_hours
+        );
         assert!(unmet > 0.0 && unmet < 0.05 * service.asked_gpu_hours && minutes < 120.0);
     }
 }

@@ -12,7 +12,10 @@ fn the_policies_are_set_side_by_side() {
     let folder = folder(WORKLOAD, JOBS);
     let json = folder.json("simulate w.toml --compare --policy FIFO --schedule out.csv");
     assert_eq!((&json["policy"], &json["longest_wait_s"]), (&"fifo".into(), &7140.into()));
-    assert_eq!((&json["compared"][0]["policy"], &json["compared"][0]["longest_wait_s"]), (&"horizon".into(), &3600.into()));
+    assert_eq!(
+        (&json["compared"][0]["policy"], &json["compared"][0]["longest_wait_s"]),
+        (&"horizon".into(), &3600.into())
+    );
     assert!(folder.read("out.csv").ends_with("c,1,0,0 1 2 3,7200,9000,finished\n"));
     assert!(folder.run("simulate w.toml --compare").0.contains("HORIZON  BACKFILL    FIFO"));
 }
