@@ -6,7 +6,7 @@ use rustix::process::Signal;
 
 use crate::{
     plane::{Plane, REPLICAS},
-    user::{HOLD, is_alive, signal, until},
+    user::{is_alive, signal, until},
 };
 
 #[test]
@@ -123,24 +123,13 @@ fn a_gang_with_a_rank_that_does_not_confirm_its_start_is_stopped_whole() {
 #[test]
 fn a_job_whose_shim_is_killed_is_swept_away_before_its_gpu_is_used_again() {
     let plane = Plane::start(1, 1);
-    let id = plane.submit("--resumable", &format!("echo $PPID > shim; {HOLD}"));
+    let id = plane
+        .submit("--resumable", &format!("echo $PPID > shim; exec env -i sh -c 'echo $$ >> notes-1; exec sleep 600'"));
     let first = plane.started(id, 1)[0];
     signal(plane.read("shim").trim().parse().unwrap(), Signal::KILL);
     plane.started(id, 2);
     assert!(!is_alive(first));
     assert!(plane.job(id)["attempts"][0]["reason"].as_str().unwrap().contains("vanished"));
-}
-
-#[test]
-fn a_faulty_gpu_is_avoided_until_it_is_healthy() {
-    let plane = Plane::start(1, 4);
-    plane.write("node-1/gpu-1.fault", "it fell off the bus");
-    until("the fault is reported", || plane.node("node-1")["gpus_unusable"][0] == 1);
-    assert_eq!(plane.run("run --gpus 2 -- printenv CUDA_VISIBLE_DEVICES"), "2,3\n");
-    let whole = plane.submit("--gpus 4", "true");
-    assert_eq!(plane.job(whole)["state"], "pending");
-    fs::remove_file(plane.path("node-1/gpu-1.fault")).unwrap();
-    plane.reaches(whole, "succeeded");
 }
 
 #[test]

@@ -101,6 +101,9 @@ fn a_job_that_cannot_start_fails_with_the_reason_and_frees_its_gpu() {
     plane.assert_refuses("run -- no-such-program", "no-such-program: no such program on node-1");
     plane.assert_refuses("run --output absent/%j.txt -- true", "cannot open the output file");
 
+    assert!(plane.script("run", "mkfifo unread").status.success());
+    plane.assert_refuses("run --output unread -- true", "cannot open the output file");
+
     let blocker = plane.hold("");
     std::fs::create_dir(plane.path("fleeting")).unwrap();
     let homeless = User { folder: plane.path("fleeting"), config: plane.config.clone() }.submit("", "true");
@@ -110,7 +113,22 @@ fn a_job_that_cannot_start_fails_with_the_reason_and_frees_its_gpu() {
     assert!(plane.run(&format!("show {homeless}")).contains("cannot use the working folder"));
 
     assert_eq!(plane.run("run --output %j-%N.txt -- echo kept"), "kept\n");
-    assert_eq!(plane.read("5-node-1.txt"), "kept\n");
+    assert_eq!(plane.read("7-node-1.txt"), "kept\n");
+}
+
+#[test]
+fn a_node_keeps_only_the_latest_output_and_only_for_a_while() {
+    let mut plane = Plane::start(0, 0);
+    plane.add_nodes(1, "--simulated-gpus 1 --max-output 1M --max-all-output 1M --check-every 100ms");
+    let id = plane.submit("", &format!("seq 1000000; {HOLD}"));
+    let pid = plane.started(id, 1)[0];
+    until("its oldest output is dropped", || {
+        let logs = plane.command(&format!("logs {id}")).output().unwrap();
+        assert!(logs.stdout.ends_with(b"\n1000000\n"));
+        logs.stdout.len() < 1_200_000 && String::from_utf8(logs.stderr).unwrap().contains("bytes were dropped")
+    });
+    plane.assert_undisturbed((id, pid));
+    until("the rest is removed", || plane.run(&format!("logs {id}")).is_empty());
 }
 
 #[test]

@@ -3,11 +3,15 @@
 
 mod agents;
 mod budgets;
+mod containers;
 mod contracts;
 mod dev;
 mod estimates;
+mod gpus;
+mod isolation;
 mod jobs;
 mod plane;
 mod replicas;
+mod scripts;
 mod services;
 mod user;

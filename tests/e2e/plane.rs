@@ -25,6 +25,8 @@ pub struct Plane {
     pub ip: String,
     /// Added to every replica's command line.
     pub replica_flags: String,
+    /// On every agent's.
+    pub users_flag: &'static str,
     agent_flags: BTreeMap<String, String>,
     processes: BTreeMap<String, Child>,
     folder: TempDir,
@@ -56,7 +58,15 @@ impl Plane {
         // A test shares two cores with others, and is about what happens, not how soon.
         admin.write("client.toml", &(admin.read("client.toml") + "timeout = \"60s\"\n"));
         let replica_flags = (1..=3).map(|n| format!("--peer replica-{n}={ip}:74{n}1 ")).collect();
-        Self { admin, ip, replica_flags, agent_flags: BTreeMap::new(), processes: BTreeMap::new(), folder }
+        Self {
+            admin,
+            ip,
+            replica_flags,
+            users_flag: "--single-user",
+            agent_flags: BTreeMap::new(),
+            processes: BTreeMap::new(),
+            folder,
+        }
     }
 
     pub fn start_replicas(&mut self) {
@@ -88,7 +98,10 @@ impl Plane {
             Some(n) => format!("server --api {ip}:74{n}0 --rpc {ip}:74{n}1 {}", self.replica_flags),
             None => {
                 let replicas = format!("{ip}:7411,{ip}:7421,{ip}:7431");
-                format!("agent --replica {replicas} --address {ip} --cpus 64 --memory 512G {}", self.agent_flags[name])
+                format!(
+                    "agent --replica {replicas} --address {ip} --cpus 64 --memory 512G {} {}",
+                    self.users_flag, self.agent_flags[name]
+                )
             }
         }
     }
@@ -148,6 +161,14 @@ impl Plane {
         until(&format!("{name} has stopped"), || self.has_exited(name));
         assert_eq!(self.processes.remove(name).unwrap().wait().unwrap().code(), Some(1));
         self.read(&format!("{name}.log")).lines().last().unwrap().into()
+    }
+
+    /// The leader's, named without `slotwise_`.
+    pub fn metric(&self, name: &str) -> f64 {
+        let url = format!("http://{}:74{}0/metrics", self.ip, self.leader().trim_start_matches("replica-"));
+        let fetch = async { reqwest::Client::builder().no_proxy().build()?.get(url).send().await?.text().await };
+        let page = tokio::runtime::Runtime::new().unwrap().block_on(fetch).unwrap();
+        page.lines().find_map(|line| line.strip_prefix(&format!("slotwise_{name} "))).unwrap().parse().unwrap()
     }
 
     /// Another user of this control plane, who is no admin.

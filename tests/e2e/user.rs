@@ -4,6 +4,7 @@
 
 use std::{
     fs,
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::{Command, Output},
     thread::sleep,
@@ -163,6 +164,11 @@ impl User {
 
     pub fn write(&self, name: &str, text: &str) {
         fs::write(self.folder.join(name), text).unwrap();
+    }
+
+    pub fn install(&self, name: &str, script: &str) {
+        self.write(name, &format!("#!/bin/sh\ncd {}\n{script}\n", self.folder.display()));
+        fs::set_permissions(self.folder.join(name), fs::Permissions::from_mode(0o755)).unwrap();
     }
 
     /// Empty if there is no such file yet.

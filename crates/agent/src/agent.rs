@@ -9,16 +9,26 @@ use std::{
 };
 
 use slotwise_model::{
-    Assignments, AttemptId, ClusterName, ControlPlaneId, Cpus, GpuSet, Memory, NodeName, NodeSpec, RackName,
+    Assignments, AttemptId, ClusterName, ControlPlaneId, Cpus, GpuSet, GpuType, HealthReport, Memory, NodeName,
+    NodeSpec, RackName,
 };
 use slotwise_rpc::{Identity, Load, supervision::Supervised};
-use tokio::sync::{mpsc, watch};
+use tokio::{
+    sync::{RwLock, mpsc, watch},
+    task::JoinSet,
+};
 
 use crate::{
-    Gpus,
+    RunAs, Site,
+    activity::{ActivityActor, Readings},
+    caretaker::Caretaker,
+    cgroups::{Cgroups, Controller},
     folder::{AgentFolder, Ending},
-    gpu::GpuActor,
+    gpu::{GpuSource, Gpus},
+    journal::Journal,
+    monitor::Monitor,
     node::NodeActor,
+    repair::Repairer,
     uplink::Uplink,
 };
 
@@ -30,10 +40,13 @@ pub struct Settings {
     pub cluster: ClusterName,
     pub rack: Option<RackName>,
     pub address: String,
-    pub gpus: Arc<dyn Gpus>,
+    pub gpus: GpuSource,
+    /// Unset, what the GPUs call themselves.
+    pub gpu_type: Option<GpuType>,
     /// Unset, the machine's own.
     pub cpus: Option<Cpus>,
     pub memory: Option<Memory>,
+    pub site: Site,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -46,12 +59,21 @@ pub enum AgentError {
     OtherNode { path: PathBuf, owner: NodeName },
     #[error("the control plane refuses this agent: {0}")]
     Refused(String),
+    #[error("{0}")]
+    Gpus(String),
 }
 
 pub(crate) struct Agent {
     pub folder: AgentFolder,
     pub identity: Identity,
     pub spec: NodeSpec,
+    pub site: Site,
+    pub cgroups: Cgroups,
+    pub gpus: Arc<dyn Gpus>,
+    /// Probes and inspections share this. A repair has it alone, since a GPU cannot be reset while it is open.
+    pub gpu_access: RwLock<()>,
+    pub journal: Journal,
+    pub readings: Readings,
     pub control_plane: Mutex<Option<ControlPlaneId>>,
     /// Unset until a leader has been heard. Silence changes nothing here.
     pub assigned: watch::Sender<Option<Assignments>>,
@@ -64,6 +86,10 @@ pub(crate) struct Agent {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Sight {
     pub unusable: GpuSet,
+    pub health: HealthReport,
+    /// What ran on each GPU when it was last probed. An attempt's end is reported only once it is gone from here, and
+    /// so never before the fault that killed it, or the memory that it left behind.
+    pub tenants: BTreeMap<u32, AttemptId>,
     pub attempts: BTreeMap<AttemptId, Seen>,
 }
 
@@ -74,6 +100,11 @@ pub(crate) enum Seen {
 }
 
 impl Agent {
+    /// Unset until a leader has been heard.
+    pub fn period(&self) -> Option<u64> {
+        self.assigned.borrow().as_ref().map(|assigned| assigned.period)
+    }
+
     /// Wakes the watchers only if `change` changed something.
     pub fn see(&self, change: impl FnOnce(&mut Sight)) {
         self.seen.send_if_modified(|sight| {
@@ -87,14 +118,23 @@ impl Agent {
 /// Runs until the agent cannot go on. However it ends, its jobs are left running.
 pub async fn run(settings: Settings) -> Result<std::convert::Infallible, AgentError> {
     let (folder, registration) = AgentFolder::claim(&settings.folder, &settings.name)?;
-    let (gpus, machine) = (settings.gpus, rustix::system::sysinfo());
+    let (gpus, gpu_type) = settings.gpus.open(&settings.folder, settings.gpu_type).await.map_err(AgentError::Gpus)?;
+    let (journal, machine) = (Journal::open(&settings.folder), rustix::system::sysinfo());
     let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
+    let cgroups = Cgroups::discover(&Vec::from_iter((0..gpus.count()).filter_map(|index| gpus.device(index).minor)));
+    let enforced = [
+        ("users", settings.site.run_as != RunAs::Agent),
+        ("cpus", cgroups.enforces(Controller::Cpu)),
+        ("memory", cgroups.enforces(Controller::Memory)),
+        ("gpus", cgroups.enforces(Controller::Devices) || gpus.count() == 0),
+    ];
     let spec = NodeSpec {
+        unenforced: enforced.into_iter().filter(|(_, enforced)| !enforced).map(|(what, _)| what.into()).collect(),
         cluster: settings.cluster,
         rack: settings.rack,
         address: settings.address,
         gpus: gpus.count(),
-        gpu_type: gpus.gpu_type(),
+        gpu_type,
         simulated: gpus.are_simulated(),
         cpus: settings.cpus.unwrap_or(Cpus(cores * Cpus::ONE.0)),
         memory: settings.memory.unwrap_or(Memory((machine.totalram * u64::from(machine.mem_unit)) >> 20)),
@@ -108,16 +148,22 @@ pub async fn run(settings: Settings) -> Result<std::convert::Infallible, AgentEr
         seen: watch::Sender::new(Sight { unusable: spec.resources().gpus, ..Sight::default() }),
         loads: Mutex::default(),
         spec,
+        site: settings.site,
+        cgroups,
+        gpus,
+        gpu_access: RwLock::default(),
+        journal,
+        readings: Readings::default(),
         fatal,
     });
 
     // In this order the first report already has every GPU's health and every adopted attempt.
-    let mut gpu_actors = Vec::new();
-    for index in 0..gpus.count() {
-        let actor = GpuActor { agent: agent.clone(), gpus: gpus.clone(), index };
-        gpu_actors.push(Supervised::spawn(format!("gpu {index}"), actor).await);
-    }
     let _node = Supervised::spawn("node", NodeActor(agent.clone())).await;
+    let _caretaker = Supervised::spawn("caretaker", Caretaker(agent.clone())).await;
+    let monitor = |index| Supervised::spawn(format!("gpu {index}"), Monitor { agent: agent.clone(), index });
+    let _monitors = (0..agent.spec.gpus).map(monitor).collect::<JoinSet<_>>().join_all().await;
+    let _repairer = Supervised::spawn("repairer", Repairer(agent.clone())).await;
+    let _activity = Supervised::spawn("activity", ActivityActor(agent.clone())).await;
     let mut uplinks = Vec::new();
     for address in settings.replicas {
         uplinks.push(Supervised::spawn(format!("uplink to {address}"), Uplink { agent: agent.clone(), address }).await);

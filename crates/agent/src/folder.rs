@@ -2,10 +2,11 @@
 //!
 //! ```text
 //! registration            who this agent is, and which control plane it serves
+//! gpus, faults            the GPUs in the order of their indexes, and what has gone wrong with them
 //! attempts/12.1/intent    what to run; written by the agent before it spawns a shim
 //!               orders    a FIFO that the shim holds open, from before it exists until it has gone
 //!               started   written by the shim before it runs the command, which so runs at most once
-//!               ready     there while a service's replica is ready
+//!               ready     there once a job's command has been spawned, and while a service's replica is ready
 //!               ending    written by the shim once every process is gone
 //! output/12.1.out, .err   kept after the attempt is forgotten
 //! ```
@@ -13,7 +14,7 @@
 use std::{
     collections::BTreeMap,
     fs::{self, File},
-    io,
+    io::{self, Write},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     process::Stdio,
@@ -29,7 +30,7 @@ use slotwise_model::{AgentId, AttemptId, ControlPlaneId, Exit, JobId, Launch, No
 use slotwise_rpc::{Stream, codec};
 use tokio::{io::Interest, net::unix::pipe};
 
-use crate::AgentError;
+use crate::{AgentError, Device, Site, cgroups::Confinement};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Registration {
@@ -45,18 +46,26 @@ pub(crate) struct Intent {
     pub launch: Launch,
     pub stdout: PathBuf,
     pub stderr: PathBuf,
+    /// Of its container and its cgroups. No other attempt on this machine has it.
+    pub name: String,
+    pub site: Site,
+    pub confinement: Confinement,
+    pub gpus: Vec<Device>,
+    /// The device numbers of the node's other GPUs.
+    pub other_minors: Vec<u32>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Ending {
     pub exit: Exit,
+    pub epilog_failure: Option<String>,
     /// Since the machine booted, which no one can set. Across a reboot, `ago` errs on the short side.
     uptime: Duration,
 }
 
 impl Ending {
     pub fn now(exit: Exit) -> Self {
-        Self { exit, uptime: uptime() }
+        Self { exit, epilog_failure: None, uptime: uptime() }
     }
 
     pub fn ago(&self) -> Span {
@@ -128,9 +137,13 @@ impl AgentFolder {
         Ok(fs::read_dir(path.canonicalize()?.join("attempts"))?.flatten().filter_map(attempt).collect())
     }
 
+    pub fn outputs(&self) -> PathBuf {
+        self.path.join("output")
+    }
+
     pub fn output(&self, id: AttemptId, stream: Stream) -> PathBuf {
         let extension = if stream == Stream::Stdout { "out" } else { "err" };
-        self.path.join("output").join(format!("{id}.{extension}"))
+        self.outputs().join(format!("{id}.{extension}"))
     }
 }
 
@@ -188,8 +201,13 @@ impl AttemptFolder {
 
     /// Fails if the attempt was ever started before.
     pub fn mark_started(&self) -> io::Result<()> {
-        File::create_new(self.0.join("started"))?;
+        write!(File::create_new(self.0.join("started"))?, "{}", std::process::id())?;
         File::open(&self.0)?.sync_all()
+    }
+
+    /// The shim's process id, which is also its session's.
+    pub fn session(&self) -> Option<i32> {
+        fs::read_to_string(self.0.join("started")).ok()?.parse().ok()
     }
 
     pub fn was_ready(&self) -> bool {

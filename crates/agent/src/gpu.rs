@@ -1,103 +1,117 @@
-//! A node's GPUs: the seam to the devices, and the actor that watches each one.
+//! The seam between the agent and a node's GPUs, real or simulated.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
-use ractor::{Actor, ActorProcessingErr, ActorRef};
-use slotwise_model::{GpuSet, GpuType};
-use tokio::task::{JoinHandle, spawn_blocking};
+use serde::{Deserialize, Serialize};
+use slotwise_model::{Fault, GpuType, Memory, simulated_uuid};
 
-use crate::agent::Agent;
+use crate::{nvml::NvmlGpus, watchdog::Watchdog};
 
-const PROBE_INTERVAL: Duration = Duration::from_secs(1);
-const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
+/// With no persistence daemon, a driver takes seconds to bring up each GPU.
+const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// The GPUs of one node, numbered in topology order.
-pub trait Gpus: Send + Sync + 'static {
+pub enum GpuSource {
+    /// The path of the library.
+    Nvml(PathBuf),
+    Simulated(u32),
+}
+
+/// The GPUs of one node, numbered in topology order. The last three methods may block, even for ever.
+pub(crate) trait Gpus: Send + Sync + 'static {
     fn count(&self) -> u32;
-
-    fn gpu_type(&self) -> Option<GpuType>;
 
     fn are_simulated(&self) -> bool;
 
-    /// May block, even for ever, as calls into a driver do.
-    fn probe(&self, index: u32) -> Health;
+    fn device(&self, index: u32) -> Device;
+
+    /// Those raised since the last call.
+    fn xids(&self, index: u32) -> BTreeSet<u32>;
+
+    fn read(&self, index: u32) -> Result<Reading, Unreadable>;
+
+    /// Lets go of the driver, until the next call that needs it.
+    fn release(&self);
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Health {
-    Healthy,
-    Faulty(String),
-    /// The probe has not answered.
-    Unknown,
+/// What the rest of the machine calls a GPU.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Device {
+    pub uuid: String,
+    /// Of `/dev/nvidiaN`. Unset when it is simulated, or missing.
+    pub minor: Option<u32>,
+    /// Its place in PCI bus order, which is CUDA's under `CUDA_DEVICE_ORDER=PCI_BUS_ID`.
+    pub cuda_index: u32,
 }
 
-/// GPUs that exist only as numbers. One is faulty while the file `gpu-INDEX.fault` exists, whose text says why.
-pub struct SimulatedGpus {
-    pub count: u32,
-    pub gpu_type: GpuType,
-    pub faults_folder: PathBuf,
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Reading {
+    /// How much of each fault there is: a count, or 1 for a flag. A rise is a new fault.
+    pub levels: BTreeMap<Fault, u64>,
+    pub utilization_percent: Option<u32>,
+    pub memory: Option<Memory>,
+    pub memory_used: Memory,
+    pub processes: Vec<u32>,
 }
+
+#[derive(Debug, Clone)]
+pub(crate) enum Unreadable {
+    Broken(Fault),
+    Unknown(String),
+}
+
+impl GpuSource {
+    /// The GPUs and their type, which is `named` if that is set.
+    pub(crate) async fn open(
+        self,
+        folder: &Path,
+        named: Option<GpuType>,
+    ) -> Result<(Arc<dyn Gpus>, Option<GpuType>), String> {
+        match self {
+            Self::Simulated(count) => {
+                let gpu_type = named.or_else(|| "simulated".parse().ok()).filter(|_| count > 0);
+                Ok((Arc::new(SimulatedGpus(count)), gpu_type))
+            }
+            Self::Nvml(library) => {
+                let inventory = folder.join("gpus");
+                let discover = move || NvmlGpus::discover(library, &inventory);
+                let found = Watchdog::new(DISCOVERY_TIMEOUT).call(discover).await;
+                let gpus =
+                    found.ok_or("the NVIDIA driver does not answer: try nvidia-smi, and reboot if it hangs")??;
+                let gpu_type = named.map_or_else(|| gpus.gpu_type(), Ok)?;
+                Ok((Arc::new(gpus), Some(gpu_type)))
+            }
+        }
+    }
+}
+
+/// GPUs that exist only as numbers. Their faults are injected at the control plane.
+struct SimulatedGpus(u32);
 
 impl Gpus for SimulatedGpus {
     fn count(&self) -> u32 {
-        self.count
-    }
-
-    fn gpu_type(&self) -> Option<GpuType> {
-        (self.count > 0).then(|| self.gpu_type.clone())
+        self.0
     }
 
     fn are_simulated(&self) -> bool {
-        self.count > 0
+        self.0 > 0
     }
 
-    fn probe(&self, index: u32) -> Health {
-        std::fs::read_to_string(self.faults_folder.join(format!("gpu-{index}.fault")))
-            .map_or(Health::Healthy, Health::Faulty)
-    }
-}
-
-#[derive(Clone)]
-pub(crate) struct GpuActor {
-    pub agent: Arc<Agent>,
-    pub gpus: Arc<dyn Gpus>,
-    pub index: u32,
-}
-
-pub(crate) struct Watch {
-    health: Health,
-    /// A probe that hangs is waited for again, not joined by another: each would keep a thread.
-    probe: Option<JoinHandle<Health>>,
-}
-
-impl Actor for GpuActor {
-    type Msg = ();
-    type State = Watch;
-    type Arguments = ();
-
-    async fn pre_start(&self, myself: ActorRef<()>, (): ()) -> Result<Watch, ActorProcessingErr> {
-        let mut watch = Watch { health: Health::Healthy, probe: None };
-        self.handle(myself, (), &mut watch).await?;
-        Ok(watch)
+    fn device(&self, index: u32) -> Device {
+        Device { uuid: simulated_uuid(index), minor: None, cuda_index: index }
     }
 
-    async fn handle(&self, myself: ActorRef<()>, (): (), watch: &mut Watch) -> Result<(), ActorProcessingErr> {
-        let (gpus, index) = (self.gpus.clone(), self.index);
-        let mut probe = watch.probe.take().unwrap_or_else(|| spawn_blocking(move || gpus.probe(index)));
-        let health = match tokio::time::timeout(PROBE_TIMEOUT, &mut probe).await {
-            Ok(answer) => answer.unwrap_or(Health::Unknown),
-            Err(_) => {
-                watch.probe = Some(probe);
-                Health::Unknown
-            }
-        };
-        if health != watch.health {
-            tracing::warn!(gpu = index, ?health, "a GPU's health changed");
-        }
-        let (this, usable) = (GpuSet::block(index, 1), health == Health::Healthy);
-        self.agent.see(|sight| sight.unusable = if usable { sight.unusable - this } else { sight.unusable | this });
-        watch.health = health;
-        myself.send_after(PROBE_INTERVAL, || ());
-        Ok(())
+    fn xids(&self, _: u32) -> BTreeSet<u32> {
+        BTreeSet::new()
     }
+
+    fn read(&self, _: u32) -> Result<Reading, Unreadable> {
+        Ok(Reading::default())
+    }
+
+    fn release(&self) {}
 }

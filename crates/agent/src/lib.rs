@@ -4,21 +4,36 @@
 //! to each replica fills in the first and reports the second. A workload actor for each attempt brings the second into
 //! line with the first. None of them owns a job: that is the [`shim`], a process of its own that outlives the agent.
 
+mod activity;
 mod agent;
+mod caretaker;
+mod cgroups;
+mod container;
+mod device_filter;
 mod folder;
 mod gpu;
+mod journal;
+mod launch;
 mod load;
+mod monitor;
 mod node;
+mod nvml;
 mod output;
 mod prober;
 mod processes;
 mod reconcile;
+mod repair;
+mod scripts;
 pub mod shim;
+mod site;
+mod unix_user;
 mod uplink;
+mod watchdog;
 mod workload;
 
 pub use agent::{AgentError, Settings, run, stop_every_job};
-pub use gpu::{Gpus, Health, SimulatedGpus};
+pub use gpu::{Device, GpuSource};
+pub use site::{RunAs, Site};
 
 #[cfg(test)]
 #[path = "../../../tests/formats/layout.rs"]
@@ -32,6 +47,13 @@ fn what_an_agent_stores_and_sends_keeps_its_layout() {
     use crate::folder::{Ending, Intent, Registration};
 
     let layout = layout::layout!(
+        slotwise_model::Fault,
+        slotwise_model::FaultClass,
+        slotwise_rpc::Obstacle,
+        journal::Entries,
+        nvml::Card,
+        RunAs,
+        cgroups::Controller,
         Exit,
         Observed,
         Preset,

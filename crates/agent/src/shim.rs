@@ -3,14 +3,7 @@
 //! It needs neither the agent nor the control plane. As a subreaper it inherits every orphan below it, so "I have no
 //! children" means that the job's last process is gone, and only then does it record the ending.
 
-use std::{
-    fs::{self, File},
-    io,
-    os::{fd::AsFd, unix::process::CommandExt},
-    path::{Path, PathBuf},
-    process::{Command, Stdio},
-    time::Duration,
-};
+use std::{io, os::fd::AsFd, path::PathBuf, sync::Arc, time::Duration};
 
 use rustix::{
     io::Errno,
@@ -21,99 +14,124 @@ use tokio::{
     io::AsyncReadExt,
     net::unix::pipe,
     signal::unix::{SignalKind, signal},
-    time::{Instant, sleep, sleep_until},
+    task::spawn_blocking,
+    time::{Instant, interval, sleep, sleep_until},
 };
 
 use crate::{
+    container,
     folder::{AttemptFolder, Ending, Intent, Shim},
-    processes::{KILL_INTERVAL, MARKER, signal_descendants},
+    launch::{self, Opened},
+    output,
+    processes::{KILL_INTERVAL, signal_descendants},
+    scripts,
 };
 
 /// For what a command leaves behind when it ends by itself. Nobody is waiting for that to save anything.
 const LEFTOVER_GRACE: Span = Span::from_secs(3);
+/// A launch that fails keeps its GPUs this long. A broken node then cannot race through the queue, and meanwhile the
+/// control plane sees whether the same program starts elsewhere.
+const FAILED_LAUNCH_PAUSE: Duration = Duration::from_millis(500);
+const TRIM_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Runs the attempt recorded in `folder`. Standard input is the FIFO of orders.
 pub fn run(folder: PathBuf) -> io::Result<()> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        // Out of reach of signals to the agent's group or terminal. Handlers, unlike ignoring, are not inherited.
-        setsid()?;
-        set_child_subreaper(Some(getpid()))?;
-        for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup(), SignalKind::quit()] {
-            drop(signal(kind)?);
-        }
-        let (folder, child_ended) = (AttemptFolder(folder), signal(SignalKind::child())?);
-        let orders = pipe::Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?)?;
-        let intent = folder.intent()?.ok_or_else(|| io::Error::other("there is no intent to carry out"))?;
-        folder.mark_started()?;
-        let exit = match spawn(&intent, folder.path()) {
-            Ok(command) => supervise(&intent, command, orders, child_ended).await,
-            Err(reason) => Exit::LaunchFailed { reason },
-        };
-        // The job may have filled the disk. Its exit code is worth waiting for.
-        let ending = Ending::now(exit);
-        while folder.record_ending(&ending).is_err() && folder.path().exists() {
-            sleep(Duration::from_secs(1)).await;
-        }
-        Ok(())
-    })
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(attempt(AttemptFolder(folder)));
+    // A thread may be stuck on a dead file server.
+    runtime.shutdown_background();
+    result
 }
 
-fn spawn(intent: &Intent, attempt_folder: &Path) -> Result<Pid, String> {
-    let Intent { attempt, node, launch, .. } = intent;
-    let (program, folder) = (&launch.program, Path::new(&launch.program.folder));
-    fs::read_dir(folder)
-        .map_err(|cause| format!("cannot use the working folder {} on {node}: {cause}", folder.display()))?;
-    let append = |path: &Path| {
-        let opened = File::options().create(true).append(true).open(path);
-        opened.map_err(|cause| format!("cannot open the output file {} on {node}: {cause}", path.display()))
-    };
-    if let Some(pattern) = &program.output {
-        let own = folder.join(expand(pattern, intent));
-        append(&own)?;
-        // Through this link `slotwise logs` finds it too.
-        std::os::unix::fs::symlink(&own, &intent.stdout).map_err(|cause| format!("cannot link the output: {cause}"))?;
+async fn attempt(folder: AttemptFolder) -> io::Result<()> {
+    // Out of reach of signals to the agent's group or terminal. Handlers, unlike ignoring, are not inherited.
+    setsid()?;
+    for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup(), SignalKind::quit()] {
+        drop(signal(kind)?);
     }
+    let child_ended = signal(SignalKind::child())?;
+    let mut orders = pipe::Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?)?;
+    let intent = Arc::new(folder.intent()?.ok_or_else(|| io::Error::other("there is no intent to carry out"))?);
+    folder.mark_started()?;
 
-    let port = launch.port.to_string();
-    let with_port = |word: &String| if launch.serving.is_some() { word.replace("{port}", &port) } else { word.clone() };
-    let mut words = program.command.iter().map(with_port);
-    let name = words.next().ok_or("it has no command")?;
-    let gpus: Vec<_> = launch.resources.gpus.iter().map(|index| index.to_string()).collect();
-    let mut command = Command::new(&name);
-    command.args(words).current_dir(folder).process_group(0).env_clear();
-    // A service, or a job sent through the API, may name no environment at all.
-    command.envs(["PATH", "HOME", "LANG"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
-    command.envs(&launch.environment.0).envs([
-        ("PWD", program.folder.clone()),
-        ("SLOTWISE_JOB_ID", attempt.job.to_string()),
-        ("SLOTWISE_ATTEMPT", attempt.number.to_string()),
-        ("SLOTWISE_NODE", node.to_string()),
-        ("SLOTWISE_NODE_RANK", launch.rank.to_string()),
-        ("SLOTWISE_NODES", launch.ranks.to_string()),
-        ("MASTER_ADDR", launch.master_address.clone()),
-        ("MASTER_PORT", port.clone()),
-        ("CUDA_VISIBLE_DEVICES", gpus.join(",")),
-        ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".into()),
-    ]);
-    if let Some(serving) = &launch.serving {
-        command.env("PORT", &port).env("SLOTWISE_SERVICE", serving.service.as_str());
+    let prepared = tokio::select! {
+        prepared = prepare(&intent, &folder) => prepared,
+        _ = orders.read_u8() => Err(Exit::NeverRan),
+    };
+    // Only now, so that a daemon that the prolog started is not taken for the job's.
+    set_child_subreaper(Some(getpid()))?;
+    let exit = match prepared.and_then(|opened| launch::spawn(&intent, opened, folder.path())) {
+        Ok(command) => {
+            // A service's replica is ready only when its probe says so.
+            let _ = intent.launch.serving.is_none().then(|| folder.mark_ready(true));
+            let exit = supervise(&intent, command, orders, child_ended).await;
+            diagnose(&intent, exit).await
+        }
+        Err(Exit::NeverRan) => Exit::NeverRan,
+        Err(failure) => {
+            sleep(FAILED_LAUNCH_PAUSE).await;
+            failure
+        }
+    };
+    let ending = clear_up(&intent, exit).await;
+    // The job may have filled the disk. Its exit code is worth waiting for.
+    while folder.record_ending(&ending).is_err() && folder.path().exists() {
+        sleep(Duration::from_secs(1)).await;
     }
-    let stderr = append(if program.split_stderr { &intent.stderr } else { &intent.stdout })?;
-    command.env(MARKER, attempt_folder).stdin(Stdio::null()).stdout(append(&intent.stdout)?).stderr(stderr);
-    let child = command.spawn().map_err(|cause| match cause.kind() {
-        io::ErrorKind::NotFound => format!("{name}: no such program on {node}; check its spelling, and PATH"),
-        _ => format!("cannot run {name} on {node}: {cause}"),
-    })?;
-    Ok(Pid::from_child(&child))
+    Ok(())
 }
 
-/// Fills in `%j` (the job), `%N` (the node), `%u` (the user) and `%%`.
-fn expand(pattern: &str, intent: &Intent) -> String {
-    let fill = |part: &str| {
-        let part = part.replace("%j", &intent.attempt.job.to_string());
-        part.replace("%N", intent.node.as_str()).replace("%u", intent.launch.owner.as_str())
+/// Everything that can take long, or hang, before the command runs. It can be given up at any point.
+async fn prepare(intent: &Arc<Intent>, folder: &AttemptFolder) -> Result<Opened, Exit> {
+    if let Some(prolog) = &intent.site.prolog {
+        let ran = scripts::run(prolog, &launch::facts(intent), intent.site.script_timeout).await;
+        ran.map_err(|reason| Exit::NodeFault { reason })?;
+    }
+    let shared = intent.clone();
+    let opened = spawn_blocking(move || launch::open(&shared)).await.expect("opening does not panic")?;
+    if let Some(image) = &intent.launch.program.image {
+        container::create(intent, image, &opened.user, launch::environment(intent, &opened.user), folder.path())
+            .await?;
+    }
+    Ok(opened)
+}
+
+/// A failure may be more than its exit code says.
+async fn diagnose(intent: &Intent, exit: Exit) -> Exit {
+    let Exit::Finished { code: code @ 1.. } = exit else { return exit };
+    if intent.launch.program.image.is_some()
+        && let Some(error) = container::failure_to_start(&intent.name).await
+    {
+        return Exit::LaunchFailed { reason: format!("Docker cannot start it on {}: {error}", intent.node) };
+    }
+    let starved = match intent.launch.program.image {
+        Some(_) => container::ran_out_of_memory(&intent.name).await,
+        None => intent.confinement.ran_out_of_memory(),
     };
-    pattern.split("%%").map(fill).collect::<Vec<_>>().join("%")
+    if starved { Exit::OutOfMemory { code, limit: intent.launch.resources.memory } } else { exit }
+}
+
+/// What follows the last process of an attempt. An agent does this in the place of a shim that was killed.
+pub(crate) async fn clear_up(intent: &Intent, exit: Exit) -> Ending {
+    if intent.launch.program.image.is_some() {
+        container::remove(&intent.name, !exit.is_failed_launch() && exit != Exit::NeverRan).await;
+    }
+    intent.confinement.remove();
+    trim_output(intent);
+    let mut ending = Ending::now(exit);
+    if let Some(epilog) = &intent.site.epilog {
+        let mut variables = launch::facts(intent);
+        variables.extend(ending.exit.code().map(|code| ("SLOTWISE_EXIT_CODE", code.to_string())));
+        ending.epilog_failure = scripts::run(epilog, &variables, intent.site.script_timeout).await.err();
+    }
+    ending
+}
+
+fn trim_output(intent: &Intent) {
+    // There may be no such file, or it may be the user's own.
+    [&intent.stdout, &intent.stderr]
+        .into_iter()
+        .for_each(|path| drop(output::trim(path, intent.site.output_bytes_max)));
 }
 
 /// What the shim does next if the job is still there, and when.
@@ -136,6 +154,7 @@ async fn supervise(
         [|code| Exit::Finished { code }, |code| Exit::Stopped { code }, |code| Exit::TimedOut { code }];
     let (mut next, mut due) = (Next::Terminate(timed_out), after(launch.time_limit));
     let (mut kind, mut grace, mut exit) = (finished, launch.grace, None);
+    let mut trimming = interval(TRIM_INTERVAL);
     loop {
         match wait(WaitOptions::NOHANG) {
             Ok(Some((pid, status))) => {
@@ -160,6 +179,7 @@ async fn supervise(
                 (_, Next::Terminate(_)) if after(withdrawal) < due => (next, due) = (Next::Terminate(stopped), after(withdrawal)),
                 _ => {}
             },
+            _ = trimming.tick() => trim_output(intent),
             () = sleep_until(due) => match next {
                 Next::Terminate(cause) => {
                     // A process that is suspended could not act on it.

@@ -109,14 +109,22 @@ impl Uplink {
         let (agent, mut seen) = (&self.agent, self.agent.seen.subscribe());
         loop {
             let sight = seen.borrow_and_update().clone();
-            let attempts = sight.attempts.into_iter().map(|(id, seen)| match seen {
+            let probed = sight.attempts.into_iter().filter(|(id, seen)| {
+                matches!(seen, Seen::Running { .. }) || !sight.tenants.values().any(|tenant| tenant == id)
+            });
+            let attempts = probed.map(|(id, seen)| match seen {
                 Seen::Running { ready } => (id, Observed::Running { ready }),
-                Seen::Ended(ending) => (id, Observed::Ended { ago: ending.ago(), exit: ending.exit }),
+                Seen::Ended(ending) => (
+                    id,
+                    Observed::Ended { ago: ending.ago(), exit: ending.exit, epilog_failure: ending.epilog_failure },
+                ),
             });
             let heartbeat = Heartbeat {
-                report: Report { unusable: sight.unusable, attempts: attempts.collect() },
+                report: Report { unusable: sight.unusable, health: sight.health, attempts: attempts.collect() },
                 sent_at: SystemTime::now().into(),
                 loads: agent.loads.lock().unwrap().clone().into_iter().collect(),
+                gpus: agent.readings.gpus.lock().unwrap().values().cloned().collect(),
+                activity: agent.readings.activity.lock().unwrap().clone(),
             };
             control.report(within(CALL_TIMEOUT), agent.identity.clone(), heartbeat).await??;
             let _ = tokio::time::timeout(HEARTBEAT_INTERVAL, seen.changed()).await;
@@ -162,6 +170,8 @@ mod tests {
             epoch,
             revision,
             attempts: Vec::new(),
+            period: 0,
+            repair: None,
         };
         let accepted = |heard| supersedes(&heard, Some(&of(1, 1, 50)), Some(ControlPlaneId(1)));
         assert!(accepted(of(1, 1, 51)) && accepted(of(1, 2, 3)));

@@ -1,6 +1,6 @@
 //! The actor of one attempt: it looks, asks [`reconcile`] what to do, and does it.
 
-use std::{io, sync::Arc};
+use std::{io, sync::Arc, time::Duration};
 
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 use slotwise_model::{Assignment, AttemptId, Exit, Launch, Order};
@@ -16,10 +16,12 @@ use crate::{
     prober::{Probe, Prober},
     processes,
     reconcile::{Found, Step, Wanted, reconcile},
+    shim,
 };
 
 /// A shim may be killed before it runs the command. One that keeps failing there will not mend itself.
 const SPAWNS_MAX: u32 = 3;
+const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub(crate) struct Workload {
@@ -28,13 +30,20 @@ pub(crate) struct Workload {
 }
 
 pub(crate) enum Event {
-    AssignmentsChanged { _handled: Handled },
+    AssignmentsChanged {
+        _handled: Handled,
+    },
     ShimGone,
+    /// Time to see whether the command has been spawned.
+    Look,
 }
 
 #[derive(Default)]
 pub(crate) struct Tending {
     shim: Option<Arc<Shim>>,
+    /// Its command has not been seen to be ready. After that, only a prober changes its readiness.
+    unready: bool,
+    look_is_due: bool,
     spawns: u32,
     prober: Option<Supervised<Probe>>,
 }
@@ -57,9 +66,11 @@ impl Actor for Workload {
         event: Event,
         tending: &mut Tending,
     ) -> Result<(), ActorProcessingErr> {
-        if matches!(event, Event::ShimGone) {
+        let just_died = matches!(event, Event::ShimGone);
+        if just_died {
             (tending.shim, tending.prober) = (None, None);
         }
+        tending.look_is_due &= !matches!(event, Event::Look);
         loop {
             let wanted = Wanted::of(self.id, self.agent.assigned.borrow().as_ref());
             let found = self.look(&myself, tending)?;
@@ -70,12 +81,11 @@ impl Actor for Workload {
                 Step::Forget => break self.forget()?,
                 Step::Launch(launch) => self.launch(&launch, tending).await,
                 Step::Report(exit) => self.see(Seen::Ended(Ending::now(exit))),
-                Step::Sweep => {
-                    tracing::warn!(attempt = %self.id, "its shim has gone without an ending");
-                    processes::kill_marked(self.folder().path()).await;
-                    self.see(Seen::Ended(Ending::now(Exit::Vanished)));
-                }
+                Step::Sweep => self.sweep(just_died).await,
             }
+        }
+        if tending.shim.is_some() && tending.unready && !std::mem::replace(&mut tending.look_is_due, true) {
+            myself.send_after(LOOK_INTERVAL, || Event::Look);
         }
         Ok(())
     }
@@ -104,9 +114,13 @@ impl Workload {
                 watched.gone().await;
                 myself.cast(Event::ShimGone)
             });
-            self.see(Seen::Running { ready: folder.was_ready() });
+            tending.unready = true;
         }
         if tending.shim.is_some() {
+            if tending.unready {
+                tending.unready = !folder.was_ready();
+                self.see(Seen::Running { ready: !tending.unready });
+            }
             return Ok(Found::Running);
         }
         // A damaged ending is as good as none, and must not keep the GPUs for ever.
@@ -123,7 +137,14 @@ impl Workload {
 
     async fn launch(&self, launch: &Launch, tending: &mut Tending) {
         let (agent, folder) = (&self.agent, self.folder());
+        let name = format!("slotwise-{:x}-{}", agent.identity.agent.0, self.id);
+        let others = (agent.spec.resources().gpus - launch.resources.gpus).iter();
         let intent = Intent {
+            confinement: agent.cgroups.confine(name.clone()),
+            name,
+            site: agent.site.clone(),
+            gpus: launch.resources.gpus.iter().map(|index| agent.gpus.device(index)).collect(),
+            other_minors: others.filter_map(|index| agent.gpus.device(index).minor).collect(),
             attempt: self.id,
             node: agent.identity.node.clone(),
             launch: launch.clone(),
@@ -137,9 +158,20 @@ impl Workload {
             _ => Err(io::Error::other(folder.shim_complaint())),
         };
         if let Err(cause) = spawned {
-            let reason = format!("the agent on {} could not start a shim: {cause}", agent.identity.node);
-            self.see(Seen::Ended(Ending::now(Exit::LaunchFailed { reason })));
+            self.see(Seen::Ended(Ending::now(Exit::NodeFault { reason: format!("cannot start a shim: {cause}") })));
         }
+    }
+
+    /// A session's id is trusted only if its shim has `just_died`. Later it may have been given to another.
+    async fn sweep(&self, just_died: bool) {
+        tracing::warn!(attempt = %self.id, "its shim has gone without an ending");
+        let folder = self.folder();
+        let (intent, session) = (folder.intent().unwrap_or_default(), folder.session().filter(|_| just_died));
+        processes::sweep(folder.path(), session, intent.as_ref().map(|intent| &intent.confinement)).await;
+        self.see(Seen::Ended(match &intent {
+            Some(intent) => shim::clear_up(intent, Exit::Vanished).await,
+            None => Ending::now(Exit::Vanished),
+        }));
     }
 
     async fn keep_probing(&self, wanted: &Wanted, tending: &mut Tending) {

@@ -86,7 +86,7 @@ async fn a_file_that_is_missing_empty_cut_short_or_overwritten_is_named() {
 
 #[test]
 fn what_a_replica_stores_and_sends_keeps_its_layout() {
-    use slotwise_model::{Clusters, Exit, JobState, Observed, Preset, work};
+    use slotwise_model::{Clusters, Exit, Fault, FaultClass, JobState, Observed, Preset, work};
     use slotwise_state::{Author, Command, Decision, Origin, Presence, State, StopCause, Target};
 
     use crate::{Genesis, log::Header, network, records::Applied};
@@ -99,6 +99,8 @@ fn what_a_replica_stores_and_sends_keeps_its_layout() {
         work::Task,
         Clusters,
         Exit,
+        Fault,
+        FaultClass,
         JobState,
         Observed,
         Preset,

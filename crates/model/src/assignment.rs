@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AttemptId, ControlPlaneId, Environment, GpuSet, Program, Resources, Scrape, ServiceName, Span, UserName};
+use crate::{
+    AttemptId, ControlPlaneId, Environment, GpuSet, HealthReport, Memory, Program, Repair, Resources, Scrape,
+    ServiceName, Span, UserName,
+};
 
 /// Everything that should be on one node.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -15,6 +18,9 @@ pub struct Assignments {
     /// The committed command that last changed these. A node ignores any older than it has seen.
     pub revision: u64,
     pub attempts: Vec<Assignment>,
+    /// How often the node has been returned to service. A fault counts only in the period in which it was seen.
+    pub period: u64,
+    pub repair: Option<Repair>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -47,6 +53,7 @@ pub struct Launch {
     pub port: u16,
     pub time_limit: Span,
     pub grace: Span,
+    pub progress_timeout: Option<Span>,
     pub serving: Option<Serving>,
 }
 
@@ -63,17 +70,18 @@ pub struct Serving {
 /// Everything that is on one node.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Report {
-    /// GPUs that are faulty, or whose health is unknown.
+    /// GPUs that do not answer, or that something other than a job is using.
     pub unusable: GpuSet,
+    pub health: HealthReport,
     pub attempts: Vec<(AttemptId, Observed)>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Observed {
-    /// `ready` is whether a service's replica can take requests.
+    /// `ready` is whether a job's command has been spawned, or a service's replica can take requests.
     Running { ready: bool },
     /// Every process is gone. The time is relative, so that a node's clock need not be right.
-    Ended { exit: Exit, ago: Span },
+    Ended { exit: Exit, ago: Span, epilog_failure: Option<String> },
 }
 
 /// How one rank ended.
@@ -91,17 +99,35 @@ pub enum Exit {
     NeverRan,
     /// It ran, and nothing recorded its end: the node restarted, or the shim was killed.
     Vanished,
+    /// By itself, after the kernel killed one of its processes at its memory limit.
+    OutOfMemory { code: i32, limit: Memory },
+    /// The command could not be started, through no fault of the job's.
+    NodeFault { reason: String },
+}
+
+impl Launch {
+    /// For a service's replica, with `{port}` filled in.
+    pub fn command(&self) -> Vec<String> {
+        let port = self.port.to_string();
+        let fill = |word: &String| if self.serving.is_some() { word.replace("{port}", &port) } else { word.clone() };
+        self.program.command.iter().map(fill).collect()
+    }
 }
 
 impl Exit {
     pub const SUCCESS: Self = Self::Finished { code: 0 };
 
+    pub fn is_failed_launch(&self) -> bool {
+        matches!(self, Self::LaunchFailed { .. } | Self::NodeFault { .. })
+    }
+
     pub fn code(&self) -> Option<i32> {
         match *self {
             Self::Finished { code } | Self::Stopped { code } | Self::TimedOut { code } => Some(code),
+            Self::OutOfMemory { code, .. } => Some(code),
             // What a shell gives for a command that it cannot run.
             Self::LaunchFailed { .. } => Some(127),
-            Self::NeverRan | Self::Vanished => None,
+            Self::NeverRan | Self::Vanished | Self::NodeFault { .. } => None,
         }
     }
 }

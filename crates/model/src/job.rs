@@ -28,6 +28,15 @@ pub struct Program {
     pub output: Option<String>,
     /// Whether standard error is kept apart from standard output.
     pub split_stderr: bool,
+    pub image: Option<Image>,
+}
+
+/// The container that a job runs in.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Image {
+    pub name: String,
+    /// The host's folders that it needs, each at the same path.
+    pub mounts: Vec<String>,
 }
 
 /// The room that a job needs: the same on each of its nodes.
@@ -64,6 +73,8 @@ pub struct Contract {
     pub resumable: bool,
     /// From SIGTERM to SIGKILL.
     pub grace: Span,
+    /// It is taken to have hung once no rank has written any output for this long.
+    pub progress_timeout: Option<Span>,
 }
 
 /// From 1 to 10; higher goes first within a budget.
@@ -106,7 +117,13 @@ impl Contract {
 
 impl Default for Contract {
     fn default() -> Self {
-        Self { time_limit: Span::FOREVER, min_runtime: None, resumable: false, grace: Self::GRACE_DEFAULT }
+        Self {
+            time_limit: Span::FOREVER,
+            min_runtime: None,
+            resumable: false,
+            grace: Self::GRACE_DEFAULT,
+            progress_timeout: None,
+        }
     }
 }
 

@@ -6,6 +6,7 @@
 mod assignment;
 mod budget;
 mod gpus;
+mod health;
 mod ids;
 mod job;
 mod manifest;
@@ -20,11 +21,12 @@ pub mod work;
 pub use assignment::{Assignment, Assignments, Exit, Launch, Observed, Order, Report, Serving};
 pub use budget::BudgetSpec;
 pub use gpus::GpuSet;
+pub use health::{Complaint, Fault, FaultClass, HealthReport, Incident, Repair, RepairOutcome, simulated_uuid};
 pub use ids::{
     AgentId, AttemptId, BudgetPath, ClusterName, ControlPlaneId, Digest, GpuType, JobId, NodeName, RackName,
     ReplicaName, ServiceName, UserName,
 };
-pub use job::{Clusters, Contract, Environment, JobSpec, JobState, Priority, Program, Shape};
+pub use job::{Clusters, Contract, Environment, Image, JobSpec, JobState, Priority, Program, Shape};
 pub use manifest::Manifest;
 pub use node::{NodeSpec, host_and_port};
 pub use policy::Policy;

@@ -16,6 +16,8 @@ pub struct NodeSpec {
     pub simulated: bool,
     pub cpus: Cpus,
     pub memory: Memory,
+    /// What is only accounted here, and not kept apart: any of `users`, `cpus`, `memory` and `gpus`.
+    pub unenforced: Vec<String>,
 }
 
 /// As a URL has them: an IPv6 address goes in brackets.

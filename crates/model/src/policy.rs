@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ClusterName, GpuType, Span, UserName};
+use crate::{ClusterName, Fault, FaultClass, GpuType, Span, UserName};
 
 /// What an operator has set. The methods of the same names fill in the defaults.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -21,6 +21,8 @@ pub struct Policy {
     pub default_cluster: Option<ClusterName>,
     pub user_clusters: BTreeMap<UserName, ClusterName>,
     pub gpu_weights: BTreeMap<GpuType, f64>,
+    pub idle_after: Option<Span>,
+    pub faults: BTreeMap<Fault, FaultClass>,
 }
 
 impl Policy {
@@ -49,6 +51,15 @@ impl Policy {
         self.keep_jobs.unwrap_or(Span::from_days(7))
     }
 
+    /// How long a job leaves all of its GPUs unused before it is flagged.
+    pub fn idle_after(&self) -> Span {
+        self.idle_after.unwrap_or(Span::from_mins(30))
+    }
+
+    pub fn class_of(&self, fault: Fault) -> FaultClass {
+        self.faults.get(&fault).copied().unwrap_or_else(|| fault.default_class())
+    }
+
     /// Where a user's jobs go unless they name another cluster.
     pub fn cluster_of(&self, user: &UserName) -> Option<&ClusterName> {
         self.user_clusters.get(user).or(self.default_cluster.as_ref())
@@ -72,6 +83,8 @@ impl Policy {
             default_cluster: new.default_cluster.or(old.default_cluster),
             user_clusters: old.user_clusters.into_iter().chain(new.user_clusters).collect(),
             gpu_weights: old.gpu_weights.into_iter().chain(new.gpu_weights).collect(),
+            idle_after: new.idle_after.or(old.idle_after),
+            faults: old.faults.into_iter().chain(new.faults).collect(),
         }
     }
 }

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BudgetPath, ClusterName, Cpus, Environment, GpuType, Memory, Priority, ServiceName, Shape, Span};
+use crate::{
+    BudgetPath, ClusterName, Cpus, Environment, GpuType, Image, Memory, Priority, Program, ServiceName, Shape, Span,
+};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -12,6 +14,10 @@ pub struct ServiceSpec {
     #[serde(default)]
     pub command: Vec<String>,
     pub folder: Option<String>,
+    /// A container image to run in, and the host's folders that it needs.
+    pub image: Option<String>,
+    #[serde(default)]
+    pub mounts: Vec<String>,
     #[serde(default)]
     pub env: Environment,
     pub cluster: Option<ClusterName>,
@@ -133,6 +139,8 @@ impl ServiceSpec {
             name,
             command: Vec::new(),
             folder: None,
+            image: None,
+            mounts: Vec::new(),
             env: Environment::default(),
             cluster: None,
             budget: None,
@@ -157,6 +165,15 @@ impl ServiceSpec {
         }
     }
 
+    pub fn program(&self) -> Program {
+        Program {
+            command: self.command.clone(),
+            folder: self.folder.clone().unwrap_or_else(|| "/".into()),
+            image: self.image.clone().map(|name| Image { name, mounts: self.mounts.clone() }),
+            ..Program::default()
+        }
+    }
+
     /// Of one replica.
     pub fn shape(&self) -> Shape {
         let gpu_types = self.gpu_types.clone();
@@ -165,8 +182,8 @@ impl ServiceSpec {
 
     /// Whether a replica started from `other` differs from one started from this, and so has to be replaced.
     pub fn needs_rollout_from(&self, other: &Self) -> bool {
-        (&self.command, &self.folder, &self.env, &self.budget, self.shape())
-            != (&other.command, &other.folder, &other.env, &other.budget, other.shape())
+        (self.program(), &self.env, &self.budget, self.shape())
+            != (other.program(), &other.env, &other.budget, other.shape())
     }
 
     /// How much demand history is stored: six weeks give a weekly profile enough samples, and let an old one fade.

@@ -10,6 +10,7 @@ pub mod supervision;
 pub use connection::{Purpose, accept, client, dial, serve};
 pub use link::Link;
 pub use services::{
-    Control, ControlClient, ControlRequest, Declined, HEARTBEAT_INTERVAL, Heartbeat, Identity, LONG_POLL, Load,
-    NodeOutput, NodeOutputClient, NodeOutputRequest, OUTPUT_CHUNK_BYTES, OutputRange, Stream, within,
+    Activity, Chunk, Control, ControlClient, ControlRequest, Declined, GpuStatus, HEARTBEAT_INTERVAL, Heartbeat,
+    Identity, LONG_POLL, Load, NodeOutput, NodeOutputClient, NodeOutputRequest, OUTPUT_CHUNK_BYTES, Obstacle,
+    OutputRange, Stream, within,
 };

@@ -3,8 +3,10 @@
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use serde_bytes::ByteBuf;
-use slotwise_model::{AgentId, Assignments, AttemptId, ControlPlaneId, NodeName, NodeSpec, Report, Timestamp};
+use slotwise_model::{
+    AgentId, Assignments, AttemptId, ControlPlaneId, Fault, Memory, NodeName, NodeSpec, Report, Span, Timestamp,
+    UserName,
+};
 
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a replica holds a call that is waiting for something, before it answers that there is nothing yet.
@@ -31,7 +33,7 @@ pub trait NodeOutput {
     async fn identify() -> Identity;
 
     /// Fewer than [`OUTPUT_CHUNK_BYTES`] are all that there are so far.
-    async fn read(range: OutputRange) -> Result<ByteBuf, String>;
+    async fn read(range: OutputRange) -> Result<Chunk, String>;
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,6 +48,37 @@ pub struct Heartbeat {
     /// By the node's own clock, only so that its skew can be shown.
     pub sent_at: Timestamp,
     pub loads: Vec<(AttemptId, Load)>,
+    /// By index.
+    pub gpus: Vec<GpuStatus>,
+    pub activity: Vec<(AttemptId, Activity)>,
+}
+
+/// What the latest probe of a GPU found.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GpuStatus {
+    pub uuid: String,
+    pub memory: Option<Memory>,
+    pub utilization_percent: Option<u32>,
+    pub standing: Vec<Fault>,
+    pub obstacle: Option<Obstacle>,
+}
+
+/// Why a GPU can take no job for now, in words.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Obstacle {
+    Unknown(String),
+    Occupied(String),
+}
+
+/// What one rank of an attempt is doing.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Activity {
+    /// The mean over its GPUs. Simulated ones have none.
+    pub utilization_percent: Option<f64>,
+    /// Since any of its GPUs was last at work.
+    pub idle_for: Span,
+    /// Since its output last changed. Only that of a job with a progress timeout is watched.
+    pub quiet_for: Span,
 }
 
 /// The latest reading of a service's replica: its requests running and waiting, or why they could not be read.
@@ -73,10 +106,20 @@ pub enum Stream {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OutputRange {
     pub attempt: AttemptId,
+    /// A file of the job's own choosing is read as this user.
+    pub owner: UserName,
     pub stream: Stream,
     pub offset: u64,
     /// How long to wait for more, if there is nothing past `offset` yet.
     pub wait: Duration,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Chunk {
+    /// Later than was asked for, if the output there has been dropped.
+    pub offset: u64,
+    #[serde(with = "serde_bytes")]
+    pub bytes: Vec<u8>,
 }
 
 /// The context of a call that is given up after `timeout`. The handler at the other end is then dropped too.

@@ -78,6 +78,8 @@ impl Control for NodeLink {
         let contact = Contact {
             heard: Instant::now(),
             skew_millis: heartbeat.sent_at.as_millis().saturating_sub(now.as_millis()),
+            gpus: heartbeat.gpus,
+            activity: heartbeat.activity.into_iter().collect(),
         };
         office.contacts.lock().unwrap().insert(who.node.clone(), contact);
         for (attempt, load) in heartbeat.loads.into_iter().filter(|(attempt, _)| node.holdings.contains_key(attempt)) {
@@ -88,6 +90,10 @@ impl Control for NodeLink {
         if let Some(report) = state.news(node, &heartbeat.report) {
             let report = Command::Report { node: who.node, agent: who.agent, report };
             office.propose(report).await.map_err(not_leader)?.map_err(refused)?;
+        }
+        for &attempt in node.holdings.keys().filter(|&&attempt| office.has_hung(&state, attempt)) {
+            tracing::warn!(%attempt, "an attempt has hung");
+            office.propose(Command::Hung { attempt }).await.map_err(not_leader)?.map_err(refused)?;
         }
         Ok(())
     }

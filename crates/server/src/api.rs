@@ -3,6 +3,7 @@
 mod budgets;
 mod endpoints;
 mod fleet;
+mod health;
 mod jobs;
 mod output;
 mod predictions;
@@ -43,6 +44,7 @@ pub(crate) fn router(replica: Replica, metrics: PrometheusHandle) -> Router {
         .route("/v1/nodes/{name}/drain", post(fleet::drain))
         .route("/v1/nodes/{name}/undrain", post(fleet::undrain))
         .route("/v1/nodes/{name}/declare-lost", post(fleet::declare_lost))
+        .route("/v1/nodes/{name}/inject", post(health::inject))
         .route("/v1/jobs", post(jobs::submit).get(jobs::list))
         .route("/v1/jobs/cancel", post(jobs::cancel))
         .route("/v1/jobs/{id}", get(jobs::show))

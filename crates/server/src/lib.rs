@@ -5,6 +5,7 @@
 //! what is not worth a place in the log, and starts the actors that work there: a timekeeper, an estimator, a planner for each
 //! cluster and a forecaster for each service. All of that is dropped when its reign ends.
 
+mod activity;
 mod agents;
 mod api;
 mod demand;

@@ -8,9 +8,9 @@ use std::{
 
 use slotwise_consensus::{Consensus, Reign, Unavailable};
 use slotwise_forecast::runtime::Estimator;
-use slotwise_model::{ClusterName, NodeName, ServiceName};
+use slotwise_model::{AttemptId, ClusterName, NodeName, ServiceName};
 use slotwise_planner::live::{Outlook, Reasons};
-use slotwise_rpc::NodeOutputClient;
+use slotwise_rpc::{Activity, GpuStatus, NodeOutputClient};
 use slotwise_state::{Author, Command, Outcome, Refusal, State};
 use tokio::sync::watch;
 
@@ -31,11 +31,13 @@ pub(crate) struct Office {
 }
 
 /// A node's last heartbeat.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub(crate) struct Contact {
     pub heard: Instant,
     /// How far its clock is ahead of the control plane's.
     pub skew_millis: i64,
+    pub gpus: Vec<GpuStatus>,
+    pub activity: BTreeMap<AttemptId, Activity>,
 }
 
 impl Office {

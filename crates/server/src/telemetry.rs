@@ -32,5 +32,7 @@ pub(crate) fn render(handle: &PrometheusHandle, state: &State) -> String {
     gauge!("slotwise_nodes_silent").set(absent as f64);
     gauge!("slotwise_gpus").set(nodes().map(|node| node.spec.gpus).sum::<u32>());
     gauge!("slotwise_gpus_held").set(nodes().map(|node| node.held_gpus().len()).sum::<u32>());
+    gauge!("slotwise_gpus_quarantined").set(nodes().map(|node| node.quarantined().len()).sum::<u32>());
+    gauge!("slotwise_nodes_held_back").set(state.held_back().count() as f64);
     handle.render()
 }

@@ -17,15 +17,17 @@ pub(crate) struct Timekeeper(pub Arc<Office>);
 
 impl Actor for Timekeeper {
     type Msg = ();
-    type State = ();
+    /// How many nodes were held back from draining at the last look, so that each rise is logged once.
+    type State = usize;
     type Arguments = ();
 
-    async fn pre_start(&self, myself: ActorRef<()>, (): ()) -> Result<(), ActorProcessingErr> {
-        Ok(myself.cast(())?)
+    async fn pre_start(&self, myself: ActorRef<()>, (): ()) -> Result<usize, ActorProcessingErr> {
+        myself.cast(())?;
+        Ok(0)
     }
 
     /// A proposal that fails needs no handling: either the reign is over, or the next round makes it again.
-    async fn handle(&self, myself: ActorRef<()>, (): (), (): &mut ()) -> Result<(), ActorProcessingErr> {
+    async fn handle(&self, myself: ActorRef<()>, (): (), held_back: &mut usize) -> Result<(), ActorProcessingErr> {
         let (office, state) = (&self.0, self.0.consensus.state());
         let nodes: Vec<_> = {
             let contacts = office.contacts.lock().unwrap();
@@ -37,6 +39,10 @@ impl Actor for Timekeeper {
         if !nodes.is_empty() {
             tracing::warn!(count = nodes.len(), first = %nodes[0], "nodes have fallen silent");
             let _ = office.propose(Command::Silence { nodes }).await;
+        }
+        let count = state.held_back().count();
+        if std::mem::replace(held_back, count) < count {
+            tracing::error!(count, "automatic draining has stopped: too many nodes have faults; see `slotwise nodes`");
         }
         let leading_since = office.reign.since;
         if state.next_deadline(leading_since) <= office.consensus.now() {

@@ -157,6 +157,7 @@ impl<'a> Engine<'a> {
                 min_runtime: job.min_runtime,
                 resumable,
                 grace: workload.grace,
+                progress_timeout: None,
             },
             budget: job.budget.clone(),
             ..JobSpec::default()
@@ -288,7 +289,7 @@ impl<'a> Engine<'a> {
                 (Event::Exit, Some(Ending::Finished)) => Exit::SUCCESS,
                 (Event::Exit, Some(_)) => Exit::Stopped { code: 143 },
             };
-            self.report(attempt, Observed::Ended { exit, ago: Span::ZERO });
+            self.report(attempt, Observed::Ended { exit, ago: Span::ZERO, epilog_failure: None });
             self.begin_attempts();
         }
     }

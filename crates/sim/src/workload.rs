@@ -107,5 +107,6 @@ pub fn simulated_node(gpus: u32) -> NodeSpec {
         simulated: true,
         cpus: Cpus(1_024_000),
         memory: Memory(1 << 22),
+        unenforced: Vec::new(),
     }
 }

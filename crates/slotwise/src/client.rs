@@ -50,6 +50,14 @@ pub struct Client {
     answered: AtomicBool,
 }
 
+/// Some of a job's output.
+pub struct Output {
+    pub offset: u64,
+    pub bytes: Vec<u8>,
+    /// Nothing will follow it.
+    pub complete: bool,
+}
+
 /// Runs a client command to its end.
 pub fn with_client<T>(command: impl AsyncFnOnce(Client) -> anyhow::Result<T>) -> anyhow::Result<T> {
     let client = Client::new(Config::find()?)?;
@@ -112,11 +120,12 @@ impl Client {
         }
     }
 
-    /// Some of a job's output, and whether that is the last of it.
-    pub async fn output(&self, id: JobId, query: &json::OutputQuery) -> Result<(Vec<u8>, bool), ClientError> {
+    pub async fn output(&self, id: JobId, query: &json::OutputQuery) -> Result<Output, ClientError> {
         let (headers, bytes) =
             self.send(Method::GET, &format!("jobs/{id}/output"), |request| request.query(query)).await?;
-        Ok((bytes, headers.get(json::OUTPUT_COMPLETE).is_some_and(|value| value == "true")))
+        let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
+        let offset = header(json::OUTPUT_OFFSET).and_then(|offset| offset.parse().ok()).unwrap_or(query.offset);
+        Ok(Output { offset, bytes, complete: header(json::OUTPUT_COMPLETE) == Some("true") })
     }
 
     pub async fn call<T: DeserializeOwned>(

@@ -85,8 +85,10 @@ pub enum Command {
     Nodes(Format),
     /// Give a node no new work, and empty it as contracts run out
     Drain(nodes::DrainArgs),
-    /// Put a drained node back in service
+    /// Put a drained node, and its quarantined GPUs, back in service
     Undrain { node: NodeName },
+    /// Raise a fault on a simulated GPU
+    Inject(nodes::InjectArgs),
     /// Act on a node
     #[command(subcommand)]
     Node(nodes::NodeCommand),
@@ -139,6 +141,7 @@ impl Command {
             Self::Nodes(format) => nodes::run(format),
             Self::Drain(args) => nodes::drain(args),
             Self::Undrain { node } => nodes::undrain(&node),
+            Self::Inject(args) => nodes::inject(args),
             Self::Node(command) => nodes::node(command),
             Self::Token(command) => token::run(command),
             Self::Init(args) => init::run(args),

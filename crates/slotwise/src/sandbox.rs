@@ -194,10 +194,11 @@ impl Sandbox {
 
     fn agent_arguments(&self, index: usize) -> Vec<String> {
         let Layout { gpus, clusters, gpu_types, .. } = &self.layout;
-        // CPUs and memory are as generous as on a real GPU node. They are only counted.
+        // CPUs and memory are as generous as on a real GPU node.
         let mut arguments = vec![
             "agent".into(),
             "--address=127.0.0.1".into(),
+            "--single-user".into(),
             format!("--simulated-gpus={gpus}"),
             format!("--cpus={}", 16 * gpus.max(&4)),
             format!("--memory={}G", 128 * gpus.max(&4)),

@@ -41,7 +41,7 @@ pub async fn executions(client: &Client, job: &json::Job) -> anyhow::Result<Vec<
     for attempt in &job.attempts {
         for rank in 0..attempt.ranks.len() as u32 {
             let query = json::OutputQuery { attempt: Some(attempt.number), rank, ..Default::default() };
-            let (output, _) = client.output(job.id, &query).await?;
+            let output = client.output(job.id, &query).await?.bytes;
             executions.extend(parse(job.id, attempt.number, &String::from_utf8_lossy(&output)));
         }
     }

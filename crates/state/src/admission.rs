@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use slotwise_model::{
-    BudgetPath, ClusterName, Clusters, Contract, Digest, Environment, JobId, JobSpec, JobState, NodeSpec, Program,
-    Shape, Span, UserName,
+    BudgetPath, ClusterName, Clusters, Contract, Digest, Environment, Image, JobId, JobSpec, JobState, NodeSpec,
+    Program, Shape, Span, UserName,
 };
 
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
 
 pub(crate) const PENDING_MAX: usize = 250_000;
 const NAME_BYTES_MAX: usize = 256;
-/// Of GPU types, and of clusters.
+/// Of GPU types, of clusters, and of mounts.
 const CHOICES_MAX: usize = 64;
 const KEY_BYTES_MAX: usize = 256;
 /// Of the command and the environment together. Linux itself takes no more than 128 KiB in any one string.
@@ -176,11 +176,20 @@ pub(crate) fn check_program(program: &Program, environment: &Environment) -> Res
     require(!strings().any(|text| text.contains('\0')), "command", "it or its environment has a NUL character")?;
     let bad_name = environment.0.keys().find(|name| name.is_empty() || name.contains('='));
     require(bad_name.is_none(), "env", format_args!("{bad_name:?} cannot name a variable: it is empty or has `=`"))?;
+    if let Some(Image { name, mounts }) = &program.image {
+        let is_reference = name.len() <= 512
+            && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-/:@".contains(c));
+        require(is_reference, "image", "write it like registry.example.com/team/trainer:1.2")?;
+        let is_path = |path: &String| path.starts_with('/') && path.len() <= 4096;
+        require(mounts.len() <= CHOICES_MAX && mounts.iter().all(is_path), "mounts", "give up to 64 absolute paths")?;
+    }
     require(program.folder.starts_with('/'), "folder", "give an absolute path")
 }
 
 fn check_contract(contract: &Contract) -> Result<(), Refusal> {
     require(contract.time_limit > Span::ZERO, "time limit", "it is 0: give a longer one, or `never`")?;
+    require(contract.progress_timeout != Some(Span::ZERO), "progress timeout", "it is 0: give a longer one")?;
     require(contract.grace <= Contract::GRACE_MAX, "grace", format_args!("the longest is {}", Contract::GRACE_MAX))
 }
 

@@ -36,16 +36,22 @@ impl State {
             epoch: self.epoch,
             revision: node.revision,
             attempts: node.holdings.iter().filter_map(assign).collect(),
+            period: node.health.period,
+            repair: node.repair(),
         }
     }
 
     fn launch(&self, node: &Node, id: AttemptId, holding: &Holding) -> Option<Launch> {
         let job = self.jobs.get(&id.job).filter(|_| holding.leaves_by.is_none())?;
         let attempt = job.attempt(id.number)?;
+        let mut environment = self.environments[&job.environment].0.clone();
+        if let Some(reason) = job.attempt(id.number - 1).and_then(|last| last.account_of_stop()) {
+            Arc::make_mut(&mut environment).0.insert("SLOTWISE_RESTART_REASON".into(), reason);
+        }
         Some(Launch {
             owner: job.owner.clone(),
             program: job.spec.program.clone(),
-            environment: self.environments[&job.environment].0.clone(),
+            environment,
             resources: holding.resources,
             rank: attempt.rank_on(&node.name)? as u32,
             ranks: attempt.ranks.len() as u32,
@@ -53,6 +59,7 @@ impl State {
             port: holding.port,
             time_limit: job.spec.contract.time_limit,
             grace: job.spec.contract.grace,
+            progress_timeout: job.spec.contract.progress_timeout,
             serving: self.service_of(job).map(|service| Serving {
                 service: service.spec.name.clone(),
                 warmup: service.spec.warmup,

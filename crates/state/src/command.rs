@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use slotwise_model::{
-    AgentId, AttemptId, BudgetPath, ControlPlaneId, Digest, Environment, GpuSet, JobId, JobSpec, Manifest, NodeName,
-    NodeSpec, Report, ServiceName, Span, Timestamp, UserName,
+    AgentId, AttemptId, BudgetPath, ControlPlaneId, Digest, Environment, Fault, GpuSet, JobId, JobSpec, Manifest,
+    NodeName, NodeSpec, Report, ServiceName, Span, Timestamp, UserName,
 };
 
 use crate::{Difference, Refusal, Reservation};
@@ -91,6 +91,16 @@ pub enum Command {
     RecordDemand {
         service: ServiceName,
         samples: Vec<(Timestamp, f32)>,
+    },
+    /// A fault of a simulated GPU.
+    Inject {
+        node: NodeName,
+        gpu: u32,
+        fault: Fault,
+    },
+    /// Every rank has been quiet for the job's progress timeout.
+    Hung {
+        attempt: AttemptId,
     },
 }
 

@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, sync::Arc};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use slotwise_model::{
-    BudgetPath, BudgetSpec, Clusters, Contract, JobId, Manifest, NodeName, Policy, Program, ServiceName, ServiceSpec,
-    Span, Timestamp, UserName,
+    BudgetPath, BudgetSpec, Clusters, Contract, JobId, Manifest, NodeName, Policy, ServiceName, ServiceSpec, Span,
+    Timestamp, UserName,
 };
 
 use crate::{
@@ -219,8 +219,8 @@ fn require_distinct<'a>(kind: &str, mut names: impl Iterator<Item = &'a str>) ->
 }
 
 fn check_service(spec: &ServiceSpec) -> Result<(), Refusal> {
-    let folder = spec.folder.clone().unwrap_or_else(|| "/".into());
-    check_program(&Program { command: spec.command.clone(), folder, ..Program::default() }, &spec.env)?;
+    check_program(&spec.program(), &spec.env)?;
+    require(spec.mounts.is_empty() || spec.image.is_some(), "mounts", "they are for a container: give an `image` too")?;
     let size = spec.gpus_per_replica;
     require(size >= 1, "gpus_per_replica", "give at least 1")?;
     require((1..=REPLICAS_MAX).contains(&spec.max_replicas), "max_replicas", format_args!("give 1 to {REPLICAS_MAX}"))?;

@@ -61,7 +61,7 @@ impl State {
             return;
         }
         let Some(rank) = self.attempt(id).and_then(|attempt| attempt.rank_on(node)) else { return };
-        let at = self.now - ago;
+        let (at, exit) = (self.now - ago, &self.judge_launch(node, id, exit));
         let attempt = self.attempt_mut(id);
         attempt.ranks[rank].confirmed = true;
         attempt.ranks[rank].exit = Some((at.max(attempt.started_at), exit.clone()));
@@ -97,7 +97,8 @@ impl State {
         }
         let ends = attempt.ranks.iter().map(|rank| rank.exit.as_ref().map_or(self.now, |(at, _)| *at));
         let ended_at = ends.max().expect("an attempt has a rank");
-        self.ledger.hold(&attempt.account, ended_at, -i64::from(attempt.gpus()), self.policy.lookback());
+        let charged_until = if attempt.was_let_down() { attempt.started_at } else { ended_at };
+        self.ledger.hold(&attempt.account, charged_until, -i64::from(attempt.gpus()), self.policy.lookback());
         self.attempt_mut(attempt.id).ended_at = Some(ended_at);
         self.running.remove(&id);
         self.starting.remove(&id);
@@ -165,6 +166,9 @@ fn verdict(job: &Job, attempt: &Attempt) -> JobState {
         }
         StopCause::Preempted { .. } | StopCause::Drained { .. } => again_or(JobState::Preempted),
         StopCause::RankFailed { .. } | StopCause::StartTimeout { .. } if is_crash_looping(job) => JobState::Failed,
+        StopCause::RankFailed { .. } if attempt.was_let_down() => JobState::Pending,
+        StopCause::GpuFault { .. } | StopCause::Hung { .. } if job.has_relapsed(attempt) => JobState::Failed,
+        StopCause::GpuFault { .. } | StopCause::Hung { .. } => again_or(JobState::Failed),
         StopCause::RankFailed { .. }
         | StopCause::Evacuated { .. }
         | StopCause::NodeLost { .. }
@@ -185,7 +189,7 @@ fn is_crash_looping(job: &Job) -> bool {
 
 /// Of an exit that no order asked for. The other kinds are the node's doing.
 fn is_own_fault(exit: &Exit) -> bool {
-    matches!(exit, Exit::Finished { .. } | Exit::LaunchFailed { .. })
+    matches!(exit, Exit::Finished { .. } | Exit::LaunchFailed { .. } | Exit::OutOfMemory { .. })
 }
 
 /// An attempt that no node has confirmed is requeued, resumable or not, if it turns out never to have run.

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use slotwise_model::{AgentId, AttemptId, Exit, GpuSet, NodeName, NodeSpec, Observed, Report, Span, Timestamp};
 
-use crate::{Author, Drain, Node, Outcome, Presence, Refusal, State, StopCause, refusal::require};
+use crate::{Author, Drain, Health, Node, Outcome, Presence, Refusal, State, StopCause, refusal::require};
 
 const REASON_BYTES_MAX: usize = 1024;
 const ADDRESS_BYTES_MAX: usize = 253;
@@ -24,6 +24,7 @@ impl State {
             presence: Presence::Silent { since: self.now },
             drain: None,
             unusable: GpuSet::EMPTY,
+            health: Health::default(),
             holdings: BTreeMap::new(),
             claims: BTreeMap::new(),
             revision: self.revision,
@@ -47,7 +48,9 @@ impl State {
                 by: Author::Scheduler.name(),
                 since: self.now,
                 deadline: Timestamp::NEVER,
+                automatic: false,
             }));
+            (node.unusable, node.health) = (old.unusable, old.health.clone());
             self.remove_node(name);
         }
         self.ledger.resize(&spec.cluster, self.now, spec.gpus.into(), node.available_gpus().into());
@@ -85,9 +88,9 @@ impl State {
                 && match observed {
                     Observed::Ended { .. } => true,
                     Observed::Running { ready } => self.attempt(*id).is_some_and(|attempt| {
-                        let unconfirmed =
-                            attempt.rank_on(&node.name).is_some_and(|rank| !attempt.ranks[rank].confirmed);
-                        unconfirmed || attempt.ready != *ready
+                        attempt.rank_on(&node.name).is_some_and(|rank| {
+                            !attempt.ranks[rank].confirmed || (rank == 0 && attempt.ready != *ready)
+                        })
                     }),
                 }
         };
@@ -97,8 +100,13 @@ impl State {
             |(id, observed): &(_, _)| matches!(observed, Observed::Running { .. }) && !node.holdings.contains_key(id);
         let unusable =
             if report.attempts.iter().any(is_stranger) { node.spec.resources().gpus } else { report.unusable };
-        let any = !attempts.is_empty() || node.presence != Presence::Up || node.unusable != unusable;
-        any.then_some(Report { unusable, attempts })
+        let news = Report { unusable, health: report.health.clone(), attempts };
+        let any = !news.attempts.is_empty()
+            || node.presence != Presence::Up
+            || node.health.unready != unusable
+            || node.has_news_in(&news.health)
+            || self.is_mended(node, &news);
+        any.then_some(news)
     }
 
     pub(crate) fn report(&mut self, name: &NodeName, agent: AgentId, report: &Report) -> Result<Outcome, Refusal> {
@@ -106,11 +114,23 @@ impl State {
         if node.presence != Presence::Up && self.is_cut_off(&node.spec.cluster) {
             self.reconnected_at.insert(node.spec.cluster.clone(), self.now);
         }
-        self.edit_node(name, |node| (node.presence, node.unusable) = (Presence::Up, report.unusable));
+        self.edit_node(name, |node| {
+            (node.presence, node.health.unready) = (Presence::Up, report.unusable);
+            node.unusable = report.unusable | node.quarantined();
+        });
+        // Before the exits, which a fault may explain.
+        self.take_health(name, &report.health);
+        self.return_if_mended(name, report);
         for (id, observed) in &report.attempts {
             match observed {
                 Observed::Running { ready } => self.confirm(name, *id, *ready),
-                Observed::Ended { exit, ago } => self.record_exit(name, *id, exit, *ago),
+                Observed::Ended { exit, ago, epilog_failure } => {
+                    let is_news = self.nodes[name].holdings.contains_key(id);
+                    self.record_exit(name, *id, exit, *ago);
+                    if let Some(failure) = epilog_failure.clone().filter(|_| is_news) {
+                        self.drain_automatically(name, failure);
+                    }
+                }
             }
         }
         self.settle_claims_on(name);
@@ -123,7 +143,10 @@ impl State {
         let now = self.now;
         let attempt = self.attempt_mut(id);
         let was_waiting = !attempt.ranks[rank].confirmed;
-        (attempt.ranks[rank].confirmed, attempt.ready) = (true, ready);
+        attempt.ranks[rank].confirmed = true;
+        if rank == 0 {
+            attempt.ready = ready;
+        }
         // Time spent waiting for an agent or a quorum does not use up a contract.
         let has_just_begun = was_waiting && attempt.stop.is_none() && attempt.ranks.iter().all(|rank| rank.confirmed);
         if has_just_begun && attempt.protected_until > attempt.started_at {
@@ -180,7 +203,13 @@ impl State {
         self.node(name)?;
         let problem = "say why in 1 to 1024 bytes, for whoever finds the node drained";
         require(!reason.trim().is_empty() && reason.len() <= REASON_BYTES_MAX, "reason", problem)?;
-        let drain = Drain { reason: reason.into(), by: author.name(), since: self.now, deadline: self.now + within };
+        let drain = Drain {
+            reason: reason.into(),
+            by: author.name(),
+            since: self.now,
+            deadline: self.now + within,
+            automatic: false,
+        };
         self.edit_node(name, |node| node.drain = Some(drain));
         self.settle_claims_on(name);
         self.advance_drain(name);
@@ -190,7 +219,7 @@ impl State {
     pub(crate) fn undrain(&mut self, author: &Author, name: &NodeName) -> Result<Outcome, Refusal> {
         author.require_admin("undrain a node")?;
         self.node(name)?;
-        self.edit_node(name, |node| node.drain = None);
+        self.return_to_service(name);
         Ok(Outcome::Done)
     }
 }

@@ -4,7 +4,8 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use slotwise_model::{
-    AttemptId, ClusterName, Digest, Exit, JobId, JobSpec, JobState, NodeName, ServiceName, Span, Timestamp, UserName,
+    AttemptId, ClusterName, Digest, Exit, FaultClass, Incident, JobId, JobSpec, JobState, NodeName, ServiceName, Span,
+    Timestamp, UserName,
 };
 
 use crate::{Account, Block};
@@ -48,7 +49,7 @@ pub struct Attempt {
     pub started_at: Timestamp,
     /// By its contract. Ask [`crate::State::protected_until`], which also knows whether preemption is off.
     pub protected_until: Timestamp,
-    /// Whether a service's replica can take requests.
+    /// Whether rank 0's command has been spawned or, of a service's replica, whether it can take requests.
     pub ready: bool,
     pub stop: Option<Stop>,
     pub ended_at: Option<Timestamp>,
@@ -98,6 +99,14 @@ pub enum StopCause {
     },
     /// Its service no longer needs this replica.
     Retired,
+    GpuFault {
+        node: NodeName,
+        incident: Incident,
+        class: FaultClass,
+    },
+    Hung {
+        quiet_for: Span,
+    },
 }
 
 /// GPUs held for a pending job while what is in its way leaves.
@@ -177,6 +186,10 @@ impl Attempt {
         let who = if self.ranks.len() > 1 { format!("rank {rank} on {node}") } else { "it".into() };
         Some(match failed.exit()? {
             Exit::LaunchFailed { reason } => format!("{who} could not start: {reason}"),
+            Exit::NodeFault { reason } => format!("{node} could not start it, and it is not charged: {reason}"),
+            Exit::OutOfMemory { limit, .. } => {
+                format!("{who} ran out of its {limit} of memory: ask for more with --memory")
+            }
             Exit::Vanished | Exit::NeverRan => format!("{who} vanished: {node} restarted, or the shim was killed"),
             Exit::Stopped { .. } => format!("{who} was stopped when {node} shut down"),
             exit => format!("{who} exited with code {}", exit.code()?),
@@ -202,6 +215,8 @@ impl fmt::Display for StopCause {
             Self::NodeLost { node } => write!(f, "{node} was lost"),
             Self::StartTimeout { node } => write!(f, "{node} did not confirm the gang's start in time"),
             Self::Retired => f.write_str("its service no longer needs it"),
+            Self::GpuFault { node, incident, .. } => write!(f, "on {node}, {incident}"),
+            Self::Hung { quiet_for } => write!(f, "it hung: no rank wrote any output for {quiet_for}"),
         }
     }
 }

@@ -24,8 +24,11 @@ mod admission;
 mod configuring;
 mod deadlines;
 mod ending;
+mod faults;
 mod fleet;
+mod launches;
 mod starting;
+mod trouble;
 
 pub mod testing;
 
@@ -34,7 +37,7 @@ pub use command::{Author, Block, Command, Credential, Decision, Entry, Outcome, 
 pub use configuring::{Change, Difference};
 pub use job::{Attempt, Claim, Job, Origin, Rank, Reservation, Stop, StopCause};
 pub use ledger::{Account, Capacity, Ledger, Meter};
-pub use node::{Drain, Holding, Node, Presence};
+pub use node::{Drain, Health, Holding, Node, Presence, Quarantine, Trouble};
 pub use refusal::Refusal;
 pub use runs::{PastRun, Traits};
 pub use service::Service;

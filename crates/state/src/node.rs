@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use slotwise_model::{AgentId, AttemptId, GpuSet, JobId, NodeName, NodeSpec, Resources, Timestamp, UserName};
+use slotwise_model::{
+    AgentId, AttemptId, Fault, FaultClass, GpuSet, JobId, NodeName, NodeSpec, Resources, Timestamp, UserName,
+};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Node {
@@ -12,8 +14,9 @@ pub struct Node {
     pub spec: NodeSpec,
     pub presence: Presence,
     pub drain: Option<Drain>,
-    /// GPUs that are faulty, or whose health is unknown.
+    /// GPUs that are quarantined, or [unready](Health::unready).
     pub unusable: GpuSet,
+    pub health: Health,
     /// Only the agent's word that an attempt's processes are gone removes one, even if its job is long forgotten.
     pub holdings: BTreeMap<AttemptId, Holding>,
     pub claims: BTreeMap<JobId, Resources>,
@@ -42,6 +45,44 @@ pub struct Drain {
     pub since: Timestamp,
     /// When protection stops counting.
     pub deadline: Timestamp,
+    /// No operator asked for it, so a repair may end it.
+    pub automatic: bool,
+}
+
+/// What has gone wrong with a node since it was last returned to service.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Health {
+    /// How often it has been returned to service.
+    pub period: u64,
+    /// GPUs that its agent says are unusable for now.
+    pub unready: GpuSet,
+    /// For each GPU and fault, the attempt under which it was last acted on.
+    pub handled: BTreeMap<(u32, Fault), Option<AttemptId>>,
+    pub quarantine: BTreeMap<u32, Quarantine>,
+    pub trouble: Option<Trouble>,
+    /// The last job that it failed to start, and when.
+    pub failed_launch: Option<(JobId, Timestamp)>,
+    /// Failed launches in a row, of programs that start elsewhere.
+    pub strikes: u32,
+    /// It gets no new work, even where a mass fault keeps it from draining.
+    pub cannot_launch: bool,
+    pub repair_failure: Option<String>,
+    /// When repairs ended its recent periods.
+    pub repaired_at: Vec<Timestamp>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Quarantine {
+    pub fault: Fault,
+    pub class: FaultClass,
+    pub since: Timestamp,
+}
+
+/// Why a node should drain.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trouble {
+    pub reason: String,
+    pub since: Timestamp,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,7 +95,7 @@ pub struct Holding {
 
 impl Node {
     pub fn takes_work(&self) -> bool {
-        self.presence == Presence::Up && self.drain.is_none()
+        self.presence == Presence::Up && self.drain.is_none() && !self.health.cannot_launch
     }
 
     /// What could be given out at once.
@@ -80,7 +121,7 @@ impl Node {
     /// GPUs that are doing work, or could be.
     pub fn available_gpus(&self) -> u32 {
         match self.presence {
-            Presence::Up if self.drain.is_none() => {
+            Presence::Up if self.takes_work() => {
                 ((self.spec.resources().gpus - self.unusable) | self.held_gpus()).len()
             }
             Presence::Up | Presence::Silent { .. } => self.held_gpus().len(),

@@ -6,8 +6,8 @@
 use std::{collections::BTreeSet, ops::Range, sync::Arc};
 
 use slotwise_model::{
-    AttemptId, BudgetPath, ClusterName, Clusters, Contract, JobId, JobSpec, JobState, NodeName, Program, ServiceName,
-    Shape, Span, Timestamp,
+    AttemptId, BudgetPath, ClusterName, Clusters, Contract, JobId, JobSpec, JobState, NodeName, ServiceName, Shape,
+    Span, Timestamp,
 };
 
 use crate::{
@@ -68,11 +68,7 @@ impl State {
         }
         let job = JobSpec {
             name: name.to_string(),
-            program: Program {
-                command: spec.command.clone(),
-                folder: spec.folder.clone().unwrap_or_else(|| "/".into()),
-                ..Program::default()
-            },
+            program: spec.program(),
             shape: spec.shape(),
             clusters: Clusters::Named(clusters.clone()),
             priority: spec.priority,

@@ -78,6 +78,8 @@ impl State {
             Command::Configure(manifest) => self.configure(author, manifest),
             Command::Delete(target) => self.delete(author, target),
             Command::RecordDemand { service, samples } => self.record_demand(author, service, samples),
+            Command::Inject { node, gpu, fault } => self.inject(author, node, *gpu, *fault),
+            Command::Hung { attempt } => Ok(self.stop_hung(*attempt)),
         }
     }
 

@@ -39,6 +39,7 @@ pub fn node_spec(gpus: u32) -> NodeSpec {
         simulated: true,
         cpus: Cpus(64_000),
         memory: Memory(1 << 20),
+        unenforced: Vec::new(),
     }
 }
 
@@ -115,12 +116,12 @@ impl World {
     }
 
     pub fn report(&mut self, node: &NodeName, attempts: Vec<(AttemptId, Observed)>) {
-        let report = Report { unusable: self.state.nodes()[node].unusable, attempts };
+        let report = Report { unusable: self.state.nodes()[node].health.unready, attempts, ..Report::default() };
         self.run(Command::Report { node: node.clone(), agent: AGENT, report });
     }
 
     pub fn exit(&mut self, node: &NodeName, attempt: AttemptId, exit: Exit) {
-        self.report(node, vec![(attempt, Observed::Ended { exit, ago: Span::ZERO })]);
+        self.report(node, vec![(attempt, Observed::Ended { exit, ago: Span::ZERO, epilog_failure: None })]);
     }
 
     /// Lets time pass under a leader that has always worked.

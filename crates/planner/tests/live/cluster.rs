@@ -145,7 +145,7 @@ impl Cluster {
             let news = self.attempts().find_map(|attempt| {
                 let ((ends_at, exit), ready) = (self.fate(attempt), self.ready_at(attempt) <= now);
                 let observed = if ends_at <= now {
-                    Observed::Ended { exit, ago: Span::ZERO }
+                    Observed::Ended { exit, ago: Span::ZERO, epilog_failure: None }
                 } else {
                     Observed::Running { ready }
                 };

@@ -66,7 +66,7 @@ fn silent_and_draining_nodes_and_faulty_gpus_get_no_work() {
     let mut cluster = Cluster::new(3, 4);
     cluster.run(Command::Silence { nodes: vec![node(0)] });
     cluster.run(Command::Drain { node: node(1), reason: "fans".into(), within: Span::FOREVER });
-    let report = Report { unusable: GpuSet::block(1, 1), attempts: vec![] };
+    let report = Report { unusable: GpuSet::block(1, 1), ..Report::default() };
     cluster.run(Command::Report { node: node(2), agent: AGENT, report });
 
     let (whole, pair) = (cluster.submit(gpus(4)), cluster.submit(gpus(2)));

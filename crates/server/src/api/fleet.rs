@@ -11,7 +11,7 @@ use slotwise_model::{Manifest, NodeName, Span};
 use slotwise_rpc::LONG_POLL;
 use slotwise_state::{Command, Credential, Difference, Entry, Node, Outcome, Presence, Refusal, Target};
 
-use super::{Answer, Caller};
+use super::{Answer, Caller, health};
 use crate::{Token, json, office::Contact, replica::Replica};
 
 /// Succeeds only on the working leader, so a client can ask every replica and go to the one that answers.
@@ -47,6 +47,8 @@ pub(super) async fn status(Caller { office, .. }: Caller) -> Answer<json::Status
         gpus: nodes().map(|node| node.spec.gpus).sum(),
         gpus_held: nodes().map(|node| node.held_gpus().len()).sum(),
         gpus_simulated: nodes().filter(|node| node.spec.simulated).map(|node| node.spec.gpus).sum(),
+        gpus_quarantined: nodes().map(|node| node.quarantined().len()).sum(),
+        nodes_held_back: state.held_back().cloned().collect(),
         jobs_pending: state.pending().len(),
         jobs_running: state.running().iter().filter(|&id| state.jobs()[id].service().is_none()).count(),
     }))
@@ -63,7 +65,8 @@ fn view(node: &Node, contact: Option<&Contact>) -> json::Node {
     let (state, silent_since) = match node.presence {
         Presence::Silent { since } => (json::NodeState::Silent, Some(since)),
         Presence::Lost { since, .. } => (json::NodeState::Lost, Some(since)),
-        Presence::Up if node.drain.is_none() => (json::NodeState::Ready, None),
+        Presence::Up if node.takes_work() => (json::NodeState::Ready, None),
+        Presence::Up if node.drain.is_none() => (json::NodeState::Barred, None),
         Presence::Up if node.holdings.is_empty() => (json::NodeState::Drained, None),
         Presence::Up => (json::NodeState::Draining, None),
     };
@@ -79,12 +82,16 @@ fn view(node: &Node, contact: Option<&Contact>) -> json::Node {
         gpus: spec.gpus,
         gpus_free: free.gpus.len(),
         gpus_unusable: node.unusable.iter().collect(),
+        devices: health::devices(node, contact),
+        held_back: node.held_back().map(|trouble| trouble.reason.clone()),
+        repair_failure: health::repair_failure(node),
         cpus: spec.cpus,
         cpus_free: free.cpus.0 as f64 / 1000.0,
         memory: spec.memory,
         memory_free_mib: free.memory.0,
         jobs: node.holdings.keys().map(|attempt| attempt.job).collect(),
         drain: drain.map(|it| json::Drain { reason: it.reason, by: it.by, since: it.since, deadline: it.deadline }),
+        not_enforced: spec.unenforced,
         silent_since,
         clock_skew_s: contact.map(|contact| contact.skew_millis as f64 / 1000.0),
     }

@@ -7,7 +7,7 @@ use axum::{
     extract::{Path, Query},
     http::HeaderMap,
 };
-use slotwise_model::{Clusters, Contract, Environment, JobId, JobSpec, JobState, Program, Shape, Span};
+use slotwise_model::{Clusters, Contract, Environment, Image, JobId, JobSpec, JobState, Program, Shape, Span};
 use slotwise_planner::live::{Reasons, Waiting};
 use slotwise_rpc::LONG_POLL;
 use slotwise_state::{Attempt, Command, Job, Outcome, Presence, Refusal, State, Submission};
@@ -17,7 +17,7 @@ use super::{
     Answer, Caller,
     predictions::{self, reasons},
 };
-use crate::json;
+use crate::{json, office::Office};
 
 pub(super) async fn submit(
     caller: Caller,
@@ -45,6 +45,9 @@ pub(super) async fn submit(
 }
 
 fn submission(new: json::NewJob, key: Option<String>) -> Result<Submission, Refusal> {
+    if new.image.is_none() && !new.mounts.is_empty() {
+        return Err(Refusal::invalid("mounts", "they are for a container: give an `image` too"));
+    }
     let (shape, contract) = (Shape::default(), Contract::default());
     let program_name = new.command.first().and_then(|program| program.rsplit('/').next()).unwrap_or_default();
     let spec = JobSpec {
@@ -54,6 +57,7 @@ fn submission(new: json::NewJob, key: Option<String>) -> Result<Submission, Refu
             folder: new.folder.unwrap_or_else(|| "/".into()),
             output: new.output,
             split_stderr: new.split_stderr,
+            image: new.image.map(|name| Image { name, mounts: new.mounts }),
         },
         shape: Shape {
             nodes: new.nodes.unwrap_or(shape.nodes),
@@ -73,6 +77,7 @@ fn submission(new: json::NewJob, key: Option<String>) -> Result<Submission, Refu
             min_runtime: new.min_runtime,
             resumable: new.resumable,
             grace: new.grace.unwrap_or(contract.grace),
+            progress_timeout: new.progress_timeout,
         },
         budget: new.budget,
         work: new
@@ -110,7 +115,7 @@ pub(super) async fn list(caller: Caller, Query(filter): Query<json::JobFilter>) 
                 && job.service() == filter.service.as_ref()
                 && filter.user.as_ref().is_none_or(|user| job.owner == *user)
         };
-        state.jobs().values().filter(wanted).map(|job| view(&state, &reasons, job)).collect()
+        state.jobs().values().filter(wanted).map(|job| view(&caller.office, &state, &reasons, job)).collect()
     });
     Ok(Json(listing.await.map_err(io::Error::from)?))
 }
@@ -132,7 +137,7 @@ pub(super) async fn show(
     let (job, reasons) = (state.job(id)?.clone(), reasons(office));
     let estimate = predictions::run_time(office, &state, &job);
     Ok(Json(
-        spawn_blocking(move || json::Job { estimate, ..view(&state, &reasons, &job) })
+        spawn_blocking(move || json::Job { estimate, ..view(&caller.office, &state, &reasons, &job) })
             .await
             .map_err(io::Error::from)?,
     ))
@@ -151,9 +156,10 @@ pub(super) async fn protect(
 }
 
 /// The first question to a plan's reasons walks the whole queue, so this is for a blocking thread.
-fn view(state: &State, reasons: &[Reasons], job: &Job) -> json::Job {
+fn view(office: &Office, state: &State, reasons: &[Reasons], job: &Job) -> json::Job {
     let (spec, pending) = (&job.spec, job.state == JobState::Pending);
     let waiting = pending.then(|| predictions::waiting(reasons, job.id)).flatten();
+    let activity = job.current().and_then(|attempt| office.activity_of(attempt));
     json::Job {
         id: job.id,
         name: spec.name.clone(),
@@ -174,6 +180,8 @@ fn view(state: &State, reasons: &[Reasons], job: &Job) -> json::Job {
         folder: spec.program.folder.clone(),
         output: spec.program.output.clone(),
         split_stderr: spec.program.split_stderr,
+        image: spec.program.image.as_ref().map(|image| image.name.clone()),
+        mounts: spec.program.image.iter().flat_map(|image| image.mounts.clone()).collect(),
         nodes: spec.shape.nodes,
         gpus: spec.shape.gpus,
         cpus: spec.shape.cpus,
@@ -185,6 +193,9 @@ fn view(state: &State, reasons: &[Reasons], job: &Job) -> json::Job {
         protection: state.protection(job),
         resumable: spec.contract.resumable,
         grace: spec.contract.grace,
+        progress_timeout: spec.contract.progress_timeout,
+        gpu_utilization_percent: activity.and_then(|activity| activity.utilization_percent),
+        idle_for: activity.map(|activity| activity.idle_for).filter(|&idle| idle > state.policy().idle_after()),
         submitted_at: job.submitted_at,
         ended_at: job.ended_at,
         attempts: job.attempts.iter().map(|attempt| view_attempt(state, attempt)).collect(),

@@ -8,7 +8,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use slotwise_model::{JobId, NodeName};
-use slotwise_rpc::{LONG_POLL, OUTPUT_CHUNK_BYTES, OutputRange, within};
+use slotwise_rpc::{Chunk, LONG_POLL, OUTPUT_CHUNK_BYTES, OutputRange, within};
 use slotwise_state::{Refusal, State};
 use tokio::time::timeout;
 
@@ -36,29 +36,43 @@ pub(super) async fn read(
         state.attempt(attempt.id).is_none_or(|attempt| attempt.ranks[rank].exit.is_some() || attempt.ended_at.is_some())
     };
     let fetch = |wait| {
-        fetch(office, node, OutputRange { attempt: attempt.id, stream: query.stream, offset: query.offset, wait })
+        fetch(
+            office,
+            node,
+            OutputRange {
+                attempt: attempt.id,
+                owner: job.owner.clone(),
+                stream: query.stream,
+                offset: query.offset,
+                wait,
+            },
+        )
     };
     // Only a read that begins after the end is sure to see the last byte.
-    let (bytes, over) = match query.wait && !is_over(&state) {
+    let (Chunk { offset, bytes }, over) = match query.wait && !is_over(&state) {
         false => (fetch(Duration::ZERO).await?, is_over(&state)),
         true => tokio::select! {
-            bytes = fetch(LONG_POLL) => (bytes?, false),
+            chunk = fetch(LONG_POLL) => (chunk?, false),
             ended = office.until(is_over) => (async { ended?; fetch(Duration::ZERO).await }.await?, true),
         },
     };
     let complete = (over && bytes.len() < OUTPUT_CHUNK_BYTES).to_string();
-    let headers = [(header::CONTENT_TYPE.as_str(), "application/octet-stream"), (json::OUTPUT_COMPLETE, &complete)];
+    let headers = [
+        (header::CONTENT_TYPE.as_str(), "application/octet-stream"),
+        (json::OUTPUT_COMPLETE, &complete),
+        (json::OUTPUT_OFFSET, &offset.to_string()),
+    ];
     Ok((headers, bytes).into_response())
 }
 
-async fn fetch(office: &Office, node: &NodeName, range: OutputRange) -> Result<Vec<u8>, ApiError> {
+async fn fetch(office: &Office, node: &NodeName, range: OutputRange) -> Result<Chunk, ApiError> {
     let (mut lines, mut patience) = (office.output_lines.subscribe(), None);
     loop {
         let line = lines.borrow_and_update().get(node).cloned();
         if let Some(line) = line
             && let Ok(answer) = line.read(within(range.wait + NODE_PATIENCE), range.clone()).await
         {
-            return answer.map(|bytes| bytes.into_vec()).map_err(ApiError::Node);
+            return answer.map_err(ApiError::Node);
         }
         let deadline = *patience.get_or_insert_with(|| std::time::Instant::now() + NODE_PATIENCE);
         if timeout(deadline.saturating_duration_since(std::time::Instant::now()), lines.changed()).await.is_err() {

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 pub use slotwise_consensus::Role;
 use slotwise_model::{
-    ClusterName, Cpus, GpuType, JobId, Memory, NodeName, RackName, ReplicaName, Span, Timestamp, UserName,
+    ClusterName, Cpus, Fault, GpuType, JobId, Memory, NodeName, RackName, ReplicaName, Span, Timestamp, UserName,
 };
 
 use crate::Token;
@@ -25,6 +25,9 @@ pub struct Status {
     pub gpus: u32,
     pub gpus_held: u32,
     pub gpus_simulated: u32,
+    pub gpus_quarantined: u32,
+    /// Those that a mass fault kept from draining. While there are any, their clusters drain nothing automatically.
+    pub nodes_held_back: Vec<NodeName>,
     pub jobs_pending: usize,
     pub jobs_running: usize,
 }
@@ -64,11 +67,17 @@ pub struct Node {
     pub gpus: u32,
     pub gpus_free: u32,
     pub gpus_unusable: Vec<u32>,
+    pub devices: Vec<Device>,
+    /// Why it would be draining, but for a mass fault.
+    pub held_back: Option<String>,
+    pub repair_failure: Option<String>,
     pub cpus: Cpus,
     pub cpus_free: f64,
     pub memory: Memory,
     pub memory_free_mib: u64,
     pub jobs: Vec<JobId>,
+    /// What is only accounted here: any of `users`, `cpus`, `memory` and `gpus`.
+    pub not_enforced: Vec<String>,
     pub drain: Option<Drain>,
     pub silent_since: Option<Timestamp>,
     /// How far its clock is ahead of the control plane's.
@@ -79,6 +88,8 @@ pub struct Node {
 #[serde(rename_all = "lowercase")]
 pub enum NodeState {
     Ready,
+    /// It cannot start jobs, and a mass fault keeps it from draining.
+    Barred,
     Draining,
     Drained,
     Silent,
@@ -89,6 +100,45 @@ impl fmt::Display for NodeState {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.serialize(f)
     }
+}
+
+/// One GPU. All but its index and its quarantine come from its node's last heartbeat.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Device {
+    pub index: u32,
+    pub uuid: Option<String>,
+    pub health: GpuHealth,
+    /// Why it is not healthy, in words.
+    pub reason: Option<String>,
+    /// The one that it is quarantined for, and those that its last probe found.
+    pub faults: Vec<Fault>,
+    pub quarantined_since: Option<Timestamp>,
+    pub memory_mib: Option<u64>,
+    pub utilization_percent: Option<u32>,
+}
+
+/// From best to worst. The first two take jobs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum GpuHealth {
+    Healthy,
+    Degraded,
+    Occupied,
+    Unknown,
+    Quarantined,
+}
+
+impl fmt::Display for GpuHealth {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Injection {
+    pub gpu: u32,
+    pub fault: Fault,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -15,6 +15,8 @@ pub const ANY_CLUSTER: &str = "any";
 pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
 /// On output: `true` if nothing will ever follow it.
 pub const OUTPUT_COMPLETE: &str = "slotwise-complete";
+/// On output: where it begins, which is past the offset asked for if older output has been dropped.
+pub const OUTPUT_OFFSET: &str = "slotwise-offset";
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -25,6 +27,8 @@ pub struct NewJob {
     pub env: BTreeMap<String, String>,
     pub output: Option<String>,
     pub split_stderr: bool,
+    pub image: Option<String>,
+    pub mounts: Vec<String>,
     pub nodes: Option<u32>,
     pub gpus: Option<u32>,
     pub cpus: Option<Cpus>,
@@ -36,6 +40,7 @@ pub struct NewJob {
     pub min_runtime: Option<Span>,
     pub resumable: bool,
     pub grace: Option<Span>,
+    pub progress_timeout: Option<Span>,
     pub budget: Option<BudgetPath>,
     pub work: WorkForm,
     /// Whether the answer should wait a moment for the planner, to say when the job will start and how long it will run.
@@ -97,6 +102,8 @@ pub struct Job {
     pub folder: String,
     pub output: Option<String>,
     pub split_stderr: bool,
+    pub image: Option<String>,
+    pub mounts: Vec<String>,
     pub nodes: u32,
     /// On each node.
     pub gpus: u32,
@@ -111,6 +118,11 @@ pub struct Job {
     pub protection: Span,
     pub resumable: bool,
     pub grace: Span,
+    pub progress_timeout: Option<Span>,
+    /// The mean over its GPUs now, while it runs on real ones.
+    pub gpu_utilization_percent: Option<f64>,
+    /// How long it has used none of its GPUs, once that is past `idle_after`.
+    pub idle_for: Option<Span>,
     pub submitted_at: Timestamp,
     pub ended_at: Option<Timestamp>,
     pub attempts: Vec<Attempt>,

@@ -40,6 +40,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
                 format!("{}{}", attempt.ranks[0].node, more.unwrap_or_default())
             });
             let (budget, place) = (or_dash(&job.budget), job.reason.clone().or(nodes).unwrap_or_default());
+            let idle = job.idle_for.map(|span| format!("; its GPUs have been idle for {}", span.rough()));
+            let place = place + &idle.unwrap_or_default();
             table.row(&[&job.id, &job.name, &job.user, &budget, &job.state, &(job.nodes * job.gpus), &ran, &place]);
         }
         table

@@ -9,7 +9,7 @@ use slotwise_model::JobId;
 use slotwise_server::json::{Attempt, Job, OutputQuery, Stream};
 
 use crate::{
-    client::{Client, ClientError, with_client},
+    client::{Client, ClientError, Output, with_client},
     terminal::{self, safe},
 };
 
@@ -81,22 +81,27 @@ async fn show_attempt(client: &Client, args: &Args, job: &Job, attempt: &Attempt
 async fn copy(client: &Client, id: JobId, mut query: OutputQuery, whole_lines: bool) -> anyhow::Result<()> {
     let (mut held, mut warned) = (Vec::new(), false);
     loop {
-        let (bytes, complete) = match client.output(id, &query).await {
+        let Output { offset, bytes, complete } = match client.output(id, &query).await {
             Err(ClientError::Refused { status: StatusCode::BAD_GATEWAY, message }) if query.wait => {
                 if !std::mem::replace(&mut warned, true) {
                     eprintln!("warning: {}", safe(&message));
                 }
                 let attempts = client.job(id).await?.attempts;
                 tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-                (
-                    Vec::new(),
-                    attempts.iter().any(|attempt| Some(attempt.number) == query.attempt && attempt.ended_at.is_some()),
-                )
+                let complete =
+                    attempts.iter().any(|attempt| Some(attempt.number) == query.attempt && attempt.ended_at.is_some());
+                Output { offset: query.offset, bytes: Vec::new(), complete }
             }
             answer => answer?,
         };
         let last = complete || (bytes.is_empty() && !query.wait);
-        query.offset += bytes.len() as u64;
+        if offset > query.offset {
+            eprintln!(
+                "--- {} bytes were dropped: the node keeps only the latest; --output keeps all",
+                offset - query.offset
+            );
+        }
+        query.offset = offset + bytes.len() as u64;
         held.extend(bytes);
         let line_end = held.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
         let ready =

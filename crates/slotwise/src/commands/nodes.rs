@@ -1,7 +1,9 @@
 //! `slotwise nodes`, `drain`, `undrain` and `node`: the fleet.
 
-use slotwise_model::{GpuSet, NodeName, Span};
-use slotwise_server::json::{Done, NewDrain, Node};
+use std::collections::BTreeMap;
+
+use slotwise_model::{Fault, GpuSet, NodeName, Span};
+use slotwise_server::json::{Device, Done, Injection, NewDrain, Node};
 
 use crate::{
     client::with_client,
@@ -14,24 +16,50 @@ const SKEW_NOTABLE_S: f64 = 2.0;
 pub fn run(format: Format) -> anyhow::Result<()> {
     let nodes: Vec<Node> = with_client(async |client| Ok(client.get("nodes").await?))?;
     format.print(&nodes, || {
-        let mut table =
-            Table::new(&["NAME", "STATE", "CLUSTER", "GPU TYPE", "GPUS", "FREE", "FREE CPUS", "JOBS", "NOTES"]);
+        let mut table = Table::new(&[
+            "NAME",
+            "STATE",
+            "HEALTH",
+            "CLUSTER",
+            "GPU TYPE",
+            "GPUS",
+            "FREE",
+            "FREE CPUS",
+            "JOBS",
+            "NOTES",
+        ]);
         for node in &nodes {
-            let unusable = GpuSet::from_iter(node.gpus_unusable.iter().copied());
+            let health = or_dash(&node.devices.iter().map(|device| device.health).max());
             let notes = [
                 node.simulated.then(|| "simulated GPUs".into()),
                 node.drain.as_ref().map(|drain| format!("drained by {}: {}", drain.by, drain.reason)),
                 node.silent_since.map(|since| format!("silent since {since}")),
-                (!unusable.is_empty()).then(|| format!("GPUs {unusable} are unusable")),
+                node.held_back.as_ref().map(|reason| format!("not drained, as too many nodes have faults: {reason}")),
+                health_note(&node.devices),
+                node.repair_failure.clone(),
+                (!node.not_enforced.is_empty()).then(|| format!("not enforced: {}", node.not_enforced.join(", "))),
                 node.clock_skew_s.and_then(skew_note).map(|note| format!("its {note}")),
             ];
             let (notes, gpu_type) =
                 (notes.into_iter().flatten().collect::<Vec<_>>().join("; "), or_dash(&node.gpu_type));
             let Node { name, state, cluster, gpus, gpus_free, cpus_free, jobs, .. } = node;
-            table.row(&[name, state, cluster, &gpu_type, gpus, gpus_free, cpus_free, &jobs.len(), &notes]);
+            table.row(&[name, state, &health, cluster, &gpu_type, gpus, gpus_free, cpus_free, &jobs.len(), &notes]);
         }
         table
     })
+}
+
+/// GPUs with the same complaint share it.
+fn health_note(devices: &[Device]) -> Option<String> {
+    let mut complaints = BTreeMap::<_, Vec<_>>::new();
+    for device in devices {
+        if let Some(reason) = &device.reason {
+            complaints.entry((device.health, reason)).or_default().push(device.index);
+        }
+    }
+    let notes = complaints.into_iter().rev();
+    let notes = notes.map(|((health, reason), gpus)| format!("GPU {} {health}: {reason}", GpuSet::from_iter(gpus)));
+    notes.reduce(|first, second| format!("{first}; {second}"))
 }
 
 pub fn skew_note(skew_s: f64) -> Option<String> {
@@ -60,6 +88,26 @@ pub fn drain(args: DrainArgs) -> anyhow::Result<()> {
 
 pub fn undrain(node: &NodeName) -> anyhow::Result<()> {
     with_client(async |client| client.order(&format!("nodes/{node}/undrain"), &Done {}).await)
+}
+
+#[derive(clap::Args)]
+pub struct InjectArgs {
+    node: NodeName,
+    /// Its index on the node, from 0
+    #[arg(long, value_name = "I")]
+    gpu: u32,
+    /// Like 94 (the job restarts), 48 (the GPU is quarantined) or 79 (the node is)
+    #[arg(long, value_name = "N", required_unless_present = "fault", conflicts_with = "fault")]
+    xid: Option<u32>,
+    /// A fault that is no XID, like lost or nvlink-down
+    #[arg(long, value_name = "NAME")]
+    fault: Option<Fault>,
+}
+
+pub fn inject(args: InjectArgs) -> anyhow::Result<()> {
+    let fault = args.xid.map(Fault::Xid).or(args.fault).expect("clap requires one");
+    let injection = Injection { gpu: args.gpu, fault };
+    with_client(async |client| client.order(&format!("nodes/{}/inject", args.node), &injection).await)
 }
 
 #[derive(clap::Subcommand)]

@@ -39,6 +39,7 @@ fn describe(job: &Job) -> String {
         ("budget", job.budget.as_ref().map(ToString::to_string)),
         ("service", job.service.as_ref().map(ToString::to_string)),
         ("command", Some(job.command.iter().map(quoted).collect::<Vec<_>>().join(" "))),
+        ("image", job.image.clone()),
         ("folder", Some(job.folder.clone())),
         ("output", job.output.clone()),
         (
@@ -49,12 +50,15 @@ fn describe(job: &Job) -> String {
                 job.gpus.to_string()
             }),
         ),
+        ("GPU use", job.gpu_utilization_percent.map(|percent| format!("{percent:.0}%"))),
+        ("idle", job.idle_for.map(|span| format!("it has used none of its GPUs for {}", span.rough()))),
         ("GPU types", listed(job.gpu_types.iter().map(ToString::to_string).collect())),
         ("CPUs", job.cpus.map(|cpus| cpus.to_string())),
         ("memory", job.memory.map(|memory| memory.to_string())),
         ("clusters", listed(job.clusters.iter().map(ToString::to_string).collect()).or(Some("any".into()))),
         ("priority", Some(job.priority.to_string())),
         ("time limit", (job.time_limit != Span::FOREVER).then(|| job.time_limit.to_string())),
+        ("hung after", job.progress_timeout.map(|span| format!("{span} with no output"))),
         ("estimate", job.estimate.as_ref().map(describe_estimate)),
         ("protection", Some(protection)),
         (

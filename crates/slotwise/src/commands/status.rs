@@ -9,6 +9,9 @@ use crate::{
     terminal::{Format, Table, fields},
 };
 
+const MASS_FAULT: &str =
+    "automatic draining has stopped, as too many nodes have faults: see `slotwise nodes`, and drain or undrain each";
+
 pub fn run(format: Format) -> anyhow::Result<()> {
     let status: Status = with_client(async |client| Ok(client.get("status").await?))?;
     format.print(&status, || {
@@ -19,6 +22,8 @@ pub fn run(format: Format) -> anyhow::Result<()> {
             ("clock", skew_note(status.clock_skew_s).map(|note| format!("the leader's {note}"))),
             ("nodes", Some(format!("{} of {} ready", status.nodes_ready, status.nodes))),
             ("GPUs", Some(format!("{} of {} in use{simulated}", status.gpus_held, status.gpus))),
+            ("quarantined", (status.gpus_quarantined > 0).then(|| format!("{} of the GPUs", status.gpus_quarantined))),
+            ("alert", (!status.nodes_held_back.is_empty()).then(|| MASS_FAULT.into())),
             ("jobs", Some(format!("{} running, {} pending", status.jobs_running, status.jobs_pending))),
         ]);
         let mut table = Table::new(&["REPLICA", "ROLE", "REACHABLE", "LAG", "API"]);

@@ -54,9 +54,18 @@ pub struct Args {
     /// From SIGTERM to SIGKILL [default: 2m]
     #[arg(long, value_name = "DURATION")]
     grace: Option<Span>,
+    /// Stop it as hung once no rank has written any output for this long; requeue it if --resumable
+    #[arg(long, value_name = "DURATION")]
+    progress_timeout: Option<Span>,
     /// Append the output to this file; %j is the job, %N the node, %u the user [default: the agent keeps it]
     #[arg(long, value_name = "FILE")]
     output: Option<String>,
+    /// Run in this container image
+    #[arg(long, value_name = "NAME")]
+    image: Option<String>,
+    /// A folder of the node that the container needs, at the same path
+    #[arg(long, value_name = "PATH", requires = "image")]
+    mount: Vec<String>,
     /// Submitting again with the same key, within a day, makes no second job
     #[arg(long, value_name = "KEY")]
     pub idempotency_key: Option<String>,
@@ -137,6 +146,8 @@ pub fn new_job(mut args: Args) -> anyhow::Result<NewJob> {
         env: env.collect(),
 
         output: args.output,
+        image: args.image,
+        mounts: args.mount,
         nodes: args.nodes,
         gpus: args.gpus,
         cpus: args.cpus,
@@ -148,6 +159,7 @@ pub fn new_job(mut args: Args) -> anyhow::Result<NewJob> {
         min_runtime: args.min_runtime,
         resumable: args.resumable,
         grace: args.grace,
+        progress_timeout: args.progress_timeout,
         budget: args.budget,
         work: args.work,
         ..NewJob::default()

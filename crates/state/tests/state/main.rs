@@ -1,6 +1,7 @@
 //! The state machine, stepped by hand. [`World`](slotwise_state::testing::World) audits it after every command.
 
 mod endings;
+mod faults;
 mod properties;
 mod silence;
 mod starts;

@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use slotwise_model::{
-    AgentId, AttemptId, Exit, GpuSet, JobId, Manifest, Observed, Policy, Report, ServiceSpec, Span, Timestamp,
+    AgentId, AttemptId, Exit, Fault, GpuSet, JobId, Manifest, Observed, Policy, Report, ServiceSpec, Span, Timestamp,
 };
 use slotwise_state::{
     Author, Command, Decision, Entry, State, StopCause, Submission, Target,
@@ -24,13 +24,14 @@ fn command(state: &State, [kind, a, b, c, d, e]: Dice) -> Command {
     let report = |observed: Observed| {
         let attempts = held.get(b % 3).map(|&attempt| (attempt, observed)).into_iter().collect();
         let unusable = if e % 16 == 0 { GpuSet::block(0, 1) } else { GpuSet::EMPTY };
-        Command::Report { node: on.clone(), agent, report: Report { unusable, attempts } }
+        Command::Report { node: on.clone(), agent, report: Report { unusable, attempts, ..Report::default() } }
     };
-    match kind % 32 {
+    match kind % 34 {
         0..=4 => {
             let mut spec = job(1 + a as u32 % 2, b as u32 % 3);
             spec.contract.min_runtime = [None, Some(Span::ZERO), Some(Span::from_mins(5))][c % 3];
             spec.contract.resumable = d % 2 == 0;
+            spec.contract.progress_timeout = Some(Span::from_mins(1));
             Command::Submit(Box::new(Submission { key: Some(e.to_string()), spec, environment: Default::default() }))
         }
         5..=12 => {
@@ -49,8 +50,15 @@ fn command(state: &State, [kind, a, b, c, d, e]: Dice) -> Command {
                 Exit::TimedOut { code: 137 },
                 Exit::NeverRan,
                 Exit::Vanished,
+                Exit::LaunchFailed { reason: "no such program".into() },
+                Exit::NodeFault { reason: "the prolog failed".into() },
             ];
-            report(Observed::Ended { exit: exits[c % exits.len()].clone(), ago: Span::from_secs(d as i64) })
+            let epilog_failure = (e % 15 == 0).then(|| "the epilog failed".into());
+            report(Observed::Ended {
+                exit: exits[c % exits.len()].clone(),
+                ago: Span::from_secs(d as i64),
+                epilog_failure,
+            })
         }
         20 => Command::Cancel { jobs: vec![any_job] },
         21 => Command::Silence { nodes: vec![on] },
@@ -70,6 +78,8 @@ fn command(state: &State, [kind, a, b, c, d, e]: Dice) -> Command {
             evict,
         }]),
         28 => Command::Decide(vec![Decision::RemoveReplica { job: any_job }]),
+        29 => Command::Inject { node: on, gpu: b as u32 % 4, fault: Fault::Xid([43, 94, 48, 79][c % 4]) },
+        30 if !held.is_empty() => Command::Hung { attempt: held[0] },
         _ => Command::Tick { leading_since: Timestamp::EPOCH },
     }
 }

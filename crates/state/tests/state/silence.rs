@@ -90,7 +90,7 @@ fn a_deleted_node_that_returns_with_a_job_offers_no_gpu_until_that_has_gone() {
         world.state.news(&world.state.nodes()[&node(0)], &report).unwrap().unusable.len()
     };
     assert_eq!(unusable(Observed::Running { ready: false }), 1);
-    assert_eq!(unusable(Observed::Ended { exit: Exit::Vanished, ago: Span::ZERO }), 0);
+    assert_eq!(unusable(Observed::Ended { exit: Exit::Vanished, ago: Span::ZERO, epilog_failure: None }), 0);
 }
 
 #[test]

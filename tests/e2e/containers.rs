@@ -1,0 +1,86 @@
+//! Jobs in Docker, in an image made from this machine's own programs.
+
+use std::fs;
+
+use crate::{
+    isolation::{shared_node, shell, unix_user},
+    user::{HOLD, is_alive, until},
+};
+
+struct Image(String);
+
+impl Image {
+    fn build(tag: &str) -> Self {
+        let name = format!("slotwise-test:{tag}-{}", std::process::id());
+        shell(&format!(
+            r#"programs="/bin/sh $(for name in sleep cat id df head tail readlink; do type -P $name; done)"
+            libraries=$(ldd $programs | grep -o '/[^ ]* (' | tr -d ' (' | sort -u)
+            tar -ch $programs $libraries 2>/dev/null | docker import - {name}"#
+        ));
+        Self(name)
+    }
+
+    fn containers(&self) -> String {
+        shell(&format!("docker ps --all --quiet --filter ancestor={}", self.0))
+    }
+}
+
+impl Drop for Image {
+    fn drop(&mut self) {
+        shell(&format!("docker image rm --force {} || true", self.0));
+    }
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn a_container_has_its_user_its_mounts_and_its_bounds_and_no_more() {
+    let image = Image::build("bounds");
+    let mut plane = shared_node("--allow-mount FOLDER");
+    let (bob, run) = (unix_user(&plane, "nobody"), format!("run --image {}", image.0));
+    let describe = "id -u; pwd; echo $SLOTWISE_NODE $CUDA_VISIBLE_DEVICES; df -m --output=size /dev/shm | tail -n 1
+        ulimit -l; [ -e /home ] || exit 4";
+    let output = bob.script(&format!("{run} --gpus 2 --memory 2G"), describe);
+    assert_eq!(
+        Vec::from_iter(str::from_utf8(&output.stdout).unwrap().split_whitespace()),
+        [&shell("id -u nobody"), bob.folder.to_str().unwrap(), "node-1", "0,1", "2048", "unlimited"],
+        "{output:?}"
+    );
+    assert_eq!(output.status.code(), Some(4));
+    bob.assert_refuses(&format!("{run} --mount /etc -- id"), "/etc may not be mounted");
+    let glutton = bob.submit(&format!("--image {} --memory 32M", image.0), "head -c 200M /dev/zero | tail");
+    assert!(bob.reaches(glutton, "failed")["reason"].as_str().unwrap().contains("ran out of"));
+
+    // A folder that anyone may read, inside one that only its owner may enter.
+    let open = unix_user(&plane, "daemon").folder.join("open");
+    fs::create_dir(&open).unwrap();
+    let said = bob.command(&format!("{run} -- id")).current_dir(open).output().unwrap().stderr;
+    assert!(String::from_utf8(said).unwrap().contains("Permission denied"));
+
+    plane.add_nodes(1, &format!("--simulated-gpus 4 --allow-mount {}", plane.folder.display()));
+    let host = fs::read_link("/proc/self/ns/net").unwrap();
+    let on_host = |nodes| {
+        bob.run(&format!("{run} --nodes {nodes} -- readlink /proc/self/ns/net")).matches(host.to_str().unwrap()).count()
+    };
+    assert_eq!((on_host(1), on_host(2)), (0, 2));
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn a_container_outlives_the_agent_and_ends_like_any_job() {
+    let image = Image::build("life");
+    let mut plane = shared_node("--allow-mount FOLDER");
+    let bob = unix_user(&plane, "nobody");
+    let [held, stubborn] = ["", "trap 'echo signalled' TERM"]
+        .map(|trap| bob.submit(&format!("--image {} --grace 5s", image.0), &format!("{trap}\n{HOLD}")));
+    [held, stubborn].into_iter().for_each(|id| drop(bob.started(id, 1)));
+    let pid_of = |id| shell(&format!("docker inspect -f '{{{{.State.Pid}}}}' {id}")).parse().unwrap();
+    let pids: Vec<u32> = image.containers().lines().map(|id| pid_of(id.to_string())).collect();
+    plane.restart("node-1");
+    bob.run(&format!("cancel {stubborn}"));
+    bob.reaches(stubborn, "cancelled");
+    assert!(bob.run(&format!("logs {stubborn}")).contains("signalled"));
+    assert_eq!(pids.iter().filter(|&&pid| is_alive(pid)).count(), 1);
+    bob.release(held, 0);
+    assert_eq!((&bob.reaches(held, "succeeded")["attempt"], bob.starts(held).len()), (&1.into(), 1));
+    until("no container is left", || image.containers().is_empty());
+}
