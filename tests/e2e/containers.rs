@@ -40,9 +40,10 @@ fn a_container_has_its_user_its_mounts_and_its_bounds_and_no_more() {
     let describe = "id -u; pwd; echo $SLOTWISE_NODE $CUDA_VISIBLE_DEVICES; df -m --output=size /dev/shm | tail -n 1
         ulimit -l; [ -e /home ] || exit 4";
     let output = bob.script(&format!("{run} --gpus 2 --memory 2G"), describe);
+    let most_locked = shell("ulimit -l unlimited || true; ulimit -Hl");
     assert_eq!(
         Vec::from_iter(str::from_utf8(&output.stdout).unwrap().split_whitespace()),
-        [&shell("id -u nobody"), bob.folder.to_str().unwrap(), "node-1", "0,1", "2048", "unlimited"],
+        [&shell("id -u nobody"), bob.folder.to_str().unwrap(), "node-1", "0,1", "2048", &most_locked],
         "{output:?}"
     );
     assert_eq!(output.status.code(), Some(4));

@@ -7,7 +7,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use crate::{
-    plane::{Plane, REPLICAS},
+    plane::Plane,
     user::{HOLD, is_alive, until},
 };
 
@@ -20,7 +20,7 @@ fn stand_in() -> String {
 }
 
 fn nvml_node(flags: &str) -> Plane {
-    let mut plane = Plane::start(0, 0);
+    let mut plane = Plane::lone(0, 0);
     plane.install("repair", REPAIR);
     plane.write("repair.does", "");
     plane.add_nodes(1, &format!("{} {flags}", stand_in()));
@@ -106,7 +106,7 @@ fn a_quarantine_outlives_every_restart_and_an_old_fault_is_not_acted_on_twice() 
     until("the repair has failed", || plane.node("node-1")["repair_failure"].is_string());
     assert_says(&plane.node("node-1")["repair_failure"], "the reset was refused");
     assert_eq!(gpu_becomes(&plane, 1, "quarantined")["faults"], json!(["nvlink-down"]));
-    REPLICAS.into_iter().chain(["node-1"]).for_each(|name| plane.restart(name));
+    ["replica-1", "node-1"].into_iter().for_each(|name| plane.restart(name));
     assert_eq!(gpu_becomes(&plane, 0, "quarantined")["faults"], json!(["xid-48"]));
     assert_says(&plane.node("node-1")["drain"]["reason"], "had");
 
@@ -162,8 +162,8 @@ fn a_flood_of_one_xid_makes_a_few_log_entries() {
     plane.write("GPU-a.xid", "119 800000");
     until("every copy has been read", || !plane.path("GPU-a.xid").exists());
     gpu_becomes(&plane, 0, "quarantined");
-    // One, and a few for each election that a busy machine may hold.
-    assert!(entries() - before < 50.0, "{} entries", entries() - before);
+    // One, and a few more if a busy machine makes the agent late.
+    assert!(entries() - before < 20.0, "{} entries", entries() - before);
     assert!(plane.read("node-1.log").matches("XID 119").count() <= 2);
 }
 
@@ -198,7 +198,7 @@ fn a_job_shows_its_gpu_use_and_is_flagged_while_it_uses_none() {
 
 #[test]
 fn a_gang_is_restarted_as_hung_only_when_every_rank_is_quiet() {
-    let plane = Plane::start(2, 2);
+    let plane = Plane::lone(2, 2);
     let flags = "--nodes 2 --resumable --progress-timeout";
     let chatter = "[ $SLOTWISE_NODE_RANK = 0 ] || while sleep 0.2; do echo step; done &";
     let busy = plane.submit(&format!("{flags} 3s --output log-%N"), &format!("{chatter}\n{HOLD}"));
@@ -210,7 +210,7 @@ fn a_gang_is_restarted_as_hung_only_when_every_rank_is_quiet() {
 
 #[test]
 fn faults_on_half_the_fleet_raise_an_alert_in_place_of_more_drains() {
-    let plane = Plane::start(4, 2);
+    let plane = Plane::lone(4, 2);
     let (id, _) = plane.hold("--gpus 2");
     let first = plane.node_of(id);
     let second = if first == "node-1" { "node-2" } else { "node-1" };
@@ -225,7 +225,7 @@ fn faults_on_half_the_fleet_raise_an_alert_in_place_of_more_drains() {
 
 #[test]
 fn a_machine_with_no_driver_is_told_so_and_gets_no_simulated_gpus() {
-    let plane = Plane::start(0, 0);
+    let plane = Plane::lone(0, 0);
     let agent = format!("agent --single-user --dir n --replica {}:7411 --nvml-library /no/libnvidia-ml.so.1", plane.ip);
     plane.assert_refuses(&agent, "install the driver");
     assert_eq!(plane.json("nodes"), json!([]));

@@ -19,10 +19,9 @@ pub fn shell(script: &str) -> String {
 
 /// A root agent that runs each job as its submitter.
 pub fn shared_node(flags: &str) -> Plane {
-    let mut plane = Plane::found();
+    let mut plane = Plane::lone(0, 0);
     fs::set_permissions(&plane.folder, fs::Permissions::from_mode(0o755)).unwrap();
     plane.users_flag = "";
-    plane.start_replicas();
     plane.add_nodes(1, &format!("--simulated-gpus 4 {}", flags.replace("FOLDER", plane.folder.to_str().unwrap())));
     plane
 }

@@ -48,6 +48,14 @@ impl Plane {
         plane
     }
 
+    /// With one replica, for a test that is not about their failures.
+    pub fn lone(nodes: usize, gpus: u32) -> Self {
+        let mut plane = Self::found();
+        plane.spawn("replica-1");
+        plane.add_nodes(nodes, &format!("--simulated-gpus {gpus}"));
+        plane
+    }
+
     /// With no process yet.
     pub fn found() -> Self {
         static MADE: AtomicU32 = AtomicU32::new(0);

@@ -23,7 +23,7 @@ fn drain_reason(plane: &Plane, node: &str) -> String {
 
 #[test]
 fn a_script_that_fails_or_hangs_drains_its_node_and_costs_the_job_nothing() {
-    let mut plane = Plane::start(0, 0);
+    let mut plane = Plane::lone(0, 0);
     plane.add_nodes(1, install_scripts(&plane));
     plane.write("prolog.does", "sleep 600");
     let id = plane.submit("", HOLD);
@@ -50,7 +50,7 @@ fn a_script_that_fails_or_hangs_drains_its_node_and_costs_the_job_nothing() {
 
 #[test]
 fn one_bad_node_cannot_eat_a_sweep_and_one_bad_sweep_drains_no_node() {
-    let plane = Plane::start(2, 2);
+    let plane = Plane::lone(2, 2);
     let typos: Vec<_> = (0..8).map(|_| plane.run("submit -- no-such-program").trim().parse().unwrap()).collect();
     typos.into_iter().for_each(|id| assert_eq!(plane.reaches(id, "failed")["attempt"], 1));
     assert_eq!(plane.json("status")["nodes_ready"], 2);

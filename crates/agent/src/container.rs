@@ -11,6 +11,7 @@ use std::{
     time::Duration,
 };
 
+use rustix::process::{Resource, getrlimit};
 use slotwise_model::{Exit, Image, Launch};
 use tokio::process::Command;
 
@@ -97,7 +98,8 @@ fn arguments(intent: &Intent, user: &UnixUser) -> Vec<String> {
         format!("--memory={}m", resources.memory.0.max(16)),
         // Shared memory counts as memory, so it needs no smaller bound. NCCL and data loaders want plenty.
         format!("--shm-size={}m", resources.memory.0.max(16)),
-        "--ulimit=memlock=-1".into(),
+        // Unlimited, if the shim could have that. Docker starts nothing with a limit that it may not grant.
+        format!("--ulimit=memlock={}", getrlimit(Resource::Memlock).maximum.map_or(-1, |bytes| bytes as i64)),
     ]);
     arguments.extend(user.groups.iter().map(|group| format!("--group-add={}", group.as_raw())));
     arguments.extend((*ranks > 1 || serving.is_some()).then(|| "--network=host".into()));

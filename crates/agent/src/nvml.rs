@@ -9,7 +9,6 @@ use std::{
         Mutex,
         atomic::{AtomicBool, Ordering},
     },
-    time::{Duration, Instant},
 };
 
 pub(crate) use inventory::Card;
@@ -41,7 +40,7 @@ const NVLINKS_MAX: u32 = 36;
 /// What the driver gives for an XID that it cannot name.
 const XID_UNKNOWN: u32 = 999;
 /// The rest of a flood waits for the next probe.
-const DRAIN_TIME_MAX: Duration = Duration::from_millis(500);
+const EVENTS_PER_PROBE_MAX: usize = 100_000;
 
 pub(crate) struct NvmlGpus {
     library: PathBuf,
@@ -184,8 +183,8 @@ impl Gpus for NvmlGpus {
     fn xids(&self, index: u32) -> BTreeSet<u32> {
         let mut xids = BTreeSet::new();
         let _ = self.with(&self.slots[index as usize], |handles| {
-            let began = Instant::now();
-            while let Some(events) = handles.events.as_ref().filter(|_| began.elapsed() < DRAIN_TIME_MAX) {
+            let Some(events) = &handles.events else { return Ok(()) };
+            for _ in 0..EVENTS_PER_PROBE_MAX {
                 match events.wait(0) {
                     Err(NvmlError::Timeout) => break,
                     event => xids.extend(event?.event_data.map(|xid| match xid {

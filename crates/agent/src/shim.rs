@@ -7,7 +7,7 @@ use std::{io, os::fd::AsFd, path::PathBuf, sync::Arc, time::Duration};
 
 use rustix::{
     io::Errno,
-    process::{Pid, Signal, WaitOptions, getpid, set_child_subreaper, setsid, wait},
+    process::{Pid, Resource, Rlimit, Signal, WaitOptions, getpid, set_child_subreaper, setrlimit, setsid, wait},
 };
 use slotwise_model::{Exit, Span};
 use tokio::{
@@ -53,6 +53,8 @@ async fn attempt(folder: AttemptFolder) -> io::Result<()> {
     let mut orders = pipe::Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?)?;
     let intent = Arc::new(folder.intent()?.ok_or_else(|| io::Error::other("there is no intent to carry out"))?);
     folder.mark_started()?;
+    // RDMA pins its buffers. Where the limit may not be lifted, the job has the agent's.
+    let _ = setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None });
 
     let prepared = tokio::select! {
         prepared = prepare(&intent, &folder) => prepared,
