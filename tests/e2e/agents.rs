@@ -123,8 +123,7 @@ fn a_gang_with_a_rank_that_does_not_confirm_its_start_is_stopped_whole() {
 #[test]
 fn a_job_whose_shim_is_killed_is_swept_away_before_its_gpu_is_used_again() {
     let plane = Plane::start(1, 1);
-    let id = plane
-        .submit("--resumable", &format!("echo $PPID > shim; exec env -i sh -c 'echo $$ >> notes-1; exec sleep 600'"));
+    let id = plane.submit("--resumable", "echo $PPID > shim; exec env -i sh -c 'echo $$ >> notes-1; exec sleep 600'");
     let first = plane.started(id, 1)[0];
     signal(plane.read("shim").trim().parse().unwrap(), Signal::KILL);
     plane.started(id, 2);
@@ -134,14 +133,18 @@ fn a_job_whose_shim_is_killed_is_swept_away_before_its_gpu_is_used_again() {
 
 #[test]
 fn an_agent_cannot_take_a_working_nodes_name_or_serve_a_second_control_plane() {
-    let (mut plane, other) = (Plane::start(1, 1), Plane::start(0, 0));
+    let (mut plane, other) = (Plane::lone(1, 1), Plane::lone(0, 0));
     let (held, arguments) = (plane.hold(""), plane.arguments("node-1"));
-    plane.assert_refuses(&format!("{arguments} --name node-1 --dir twin"), "another agent is node node-1");
+    let token = plane.join_token.as_ref().unwrap();
+    plane.assert_refuses(
+        &format!("{arguments} --name node-1 --dir twin --join {token}"),
+        "another agent is node node-1",
+    );
     plane.kill("node-1");
     let misdirected = arguments.replace(&plane.ip, &other.ip);
     let mut astray = plane.command(&format!("{misdirected} --with-parent --name node-1 --dir node-1"));
     let mut astray = astray.stderr(fs::File::create(plane.path("astray.log")).unwrap()).spawn().unwrap();
-    until("it has been turned away", || plane.read("astray.log").contains("this folder belongs to another"));
+    until("it has been turned away", || plane.read("astray.log").contains("belongs to another control plane"));
     astray.kill().and_then(|()| astray.wait()).unwrap();
     assert!(other.list("nodes").is_empty());
     plane.spawn("node-1");

@@ -45,8 +45,9 @@ fn a_manager_divides_only_their_own_subtree_and_every_change_has_its_author() {
         "mine.toml",
         "[[services]]\nname = \"mine\"\ncommand = [\"true\"]\nmax_replicas = 4\nbudget = \"research\"",
     );
-    ann.assert_refuses("apply mine.toml", "only an admin");
-    let authors: Vec<_> = plane.list("changes").iter().map(|change| change["by"].clone()).collect();
+    ann.assert_refuses("apply mine.toml", "it takes the role operator");
+    let changes = plane.list("audit budget");
+    let authors: Vec<_> = changes.iter().map(|change| change["by"].clone()).collect();
     assert_eq!(authors, ["root", "root", "root", "ann", "ann"]);
     let vision = plane.list("budgets").into_iter().find(|budget| budget["name"] == "research/vision").unwrap();
     assert_eq!(vision["fraction"], 0.5);

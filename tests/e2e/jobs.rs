@@ -164,7 +164,7 @@ fn bad_input_is_refused_with_its_cause_and_leaves_nothing_behind() {
     plane.write("client.toml", &config.replace(":74", ":75").replace("60s", "200ms"));
     plane.assert_refuses("submit -- true", "no working leader answered within 200ms");
     plane.write("client.toml", &config.replace("sw1_", "sw1_0"));
-    plane.assert_refuses("jobs", "the token is missing or unknown");
+    plane.assert_refuses("jobs", "the token is missing, unknown or revoked");
 }
 
 #[test]
@@ -179,8 +179,8 @@ fn a_token_names_a_user_who_has_a_say_only_over_their_own_jobs() {
     assert_eq!(bob.job(held.0)["user"], "ann");
     bob.assert_refuses(&format!("cancel {}", held.0), "belongs to ann");
     bob.assert_refuses(&format!("logs {}", held.0), "belongs to ann");
-    ["drain node-1 --reason mine", "token create bob --admin"]
+    ["drain node-1 --reason mine", "token create mine --role admin"]
         .iter()
-        .for_each(|order| bob.assert_refuses(order, "only an admin"));
+        .for_each(|order| bob.assert_refuses(order, "it takes the role"));
     ann.assert_undisturbed(held);
 }

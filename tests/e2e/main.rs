@@ -1,6 +1,7 @@
 //! The promises, tested on real processes through the command line. What a test believes about a job comes from the
 //! job's own notes and from `/proc`, not only from the scheduler.
 
+mod access;
 mod agents;
 mod budgets;
 mod containers;
@@ -10,8 +11,10 @@ mod estimates;
 mod gpus;
 mod isolation;
 mod jobs;
+mod limits;
 mod plane;
 mod replicas;
 mod scripts;
 mod services;
+mod trust;
 mod user;

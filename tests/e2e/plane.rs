@@ -15,7 +15,7 @@ use std::{
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::user::{User, signal, until};
+use crate::user::{User, block_on, http, signal, until};
 
 pub const REPLICAS: [&str; 3] = ["replica-1", "replica-2", "replica-3"];
 
@@ -29,7 +29,10 @@ pub struct Plane {
     pub users_flag: &'static str,
     agent_flags: BTreeMap<String, String>,
     processes: BTreeMap<String, Child>,
-    folder: TempDir,
+    /// What agents are started with. The first makes it.
+    pub join_token: Option<String>,
+    pub log_filter: Option<&'static str>,
+    scratch: TempDir,
 }
 
 impl Deref for Plane {
@@ -73,7 +76,9 @@ impl Plane {
             users_flag: "--single-user",
             agent_flags: BTreeMap::new(),
             processes: BTreeMap::new(),
-            folder,
+            join_token: None,
+            log_filter: None,
+            scratch: folder,
         }
     }
 
@@ -117,9 +122,14 @@ impl Plane {
     pub fn spawn(&mut self, name: &str) {
         let log = File::options().create(true).append(true).open(self.path(&format!("{name}.log"))).unwrap();
         let mut command = self.command(&format!("{} --with-parent --name {name} --dir {name}", self.arguments(name)));
+        if !name.starts_with("replica-") {
+            command
+                .env("SLOTWISE_JOIN", self.join_token.get_or_insert_with(|| self.admin.run("node token --name fleet")));
+        }
+        command.envs(self.log_filter.map(|filter| ("SLOTWISE_LOG", filter)));
         if cfg!(debug_assertions) {
             let faults = std::env::current_exe().unwrap().with_file_name("libslotwise_faults.so");
-            command.env("LD_PRELOAD", faults).env("FAULTS", self.folder.path());
+            command.env("LD_PRELOAD", faults).env("FAULTS", self.scratch.path());
         }
         assert!(
             self.processes.insert(name.into(), command.stderr(log).spawn().unwrap()).is_none(),
@@ -142,6 +152,12 @@ impl Plane {
         let leader = self.leader();
         self.kill(&leader);
         leader
+    }
+
+    /// Of the leader's API, and of its RPC port.
+    pub fn leaders_addresses(&self) -> [String; 2] {
+        let leader = self.leader();
+        [0, 1].map(|port| format!("{}:74{}{port}", self.ip, leader.trim_start_matches("replica-")))
     }
 
     pub fn a_follower(&self) -> String {
@@ -173,20 +189,18 @@ impl Plane {
 
     /// The leader's, named without `slotwise_`.
     pub fn metric(&self, name: &str) -> f64 {
-        let url = format!("http://{}:74{}0/metrics", self.ip, self.leader().trim_start_matches("replica-"));
-        let fetch = async { reqwest::Client::builder().no_proxy().build()?.get(url).send().await?.text().await };
-        let page = tokio::runtime::Runtime::new().unwrap().block_on(fetch).unwrap();
+        let (_, page) = http(&self.leaders_addresses()[0], "GET", "/metrics", "", "");
         page.lines().find_map(|line| line.strip_prefix(&format!("slotwise_{name} "))).unwrap().parse().unwrap()
     }
 
     /// Another user of this control plane, who is no admin.
     pub fn user(&self, name: &str) -> User {
-        self.run(&format!("token create {name} --config {name}.toml"));
-        User::in_folder(self.folder.path(), &format!("{name}.toml"))
+        self.run(&format!("token create test --user {name} --config {name}.toml"));
+        User::in_folder(self.scratch.path(), &format!("{name}.toml"))
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        self.scratch.path().join(name)
     }
 }
 
@@ -195,9 +209,8 @@ impl Drop for Plane {
         for name in self.processes.keys().cloned().collect::<Vec<_>>() {
             self.kill(&name);
         }
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         for name in self.agent_flags.keys() {
-            let _ = runtime.block_on(slotwise_agent::stop_every_job(&self.path(name), Duration::ZERO));
+            let _ = block_on(slotwise_agent::stop_every_job(&self.path(name), Duration::ZERO));
         }
         if std::thread::panicking() {
             for name in REPLICAS.into_iter().chain(self.agent_flags.keys().map(String::as_str)) {

@@ -221,12 +221,15 @@ fn a_damaged_file_stops_its_replica_with_a_cure_that_works() {
 }
 
 #[test]
-fn a_replica_refuses_a_public_address_a_folder_in_use_and_a_second_founding() {
+fn a_replica_refuses_a_missing_authority_a_folder_in_use_and_a_second_founding() {
     let plane = Plane::start(0, 0);
     let elsewhere = format!("--api {0}:7440 --rpc {0}:7441", plane.ip);
-    plane.assert_refuses("server --name x --dir x --api 0.0.0.0:7400", "not a loopback address");
+    plane.assert_refuses("server --name x --dir x --authority client.toml", "the file that `slotwise init` wrote");
     plane.assert_refuses(&format!("server --name replica-1 --dir replica-1 {elsewhere}"), "another replica is running");
-    plane.assert_refuses("init --dir replica-2 --api 127.0.0.1:7400 --config other.toml", "founded only once");
+    plane.assert_refuses(
+        "init --dir replica-2 --api 127.0.0.1:7400 --config other.toml --authority other.pem",
+        "founded only once",
+    );
     plane.assert_refuses("submit -- true", "no node has joined");
 }
 

@@ -15,11 +15,15 @@ use serde_json::Value;
 
 pub const SLOTWISE: &str = env!("CARGO_BIN_EXE_slotwise");
 /// Only a test that is about to fail waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Notes its attempt, rank and process id, and runs until the file `go-ID` says what to exit with.
 pub const HOLD: &str = r#"echo "$SLOTWISE_ATTEMPT $SLOTWISE_NODE_RANK $$" >> "notes-$SLOTWISE_JOB_ID"
 until [ -s "go-$SLOTWISE_JOB_ID" ]; do sleep 0.1; done; exit "$(cat "go-$SLOTWISE_JOB_ID")""#;
+
+pub fn block_on<T>(work: impl Future<Output = T>) -> T {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work)
+}
 
 #[track_caller]
 pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
@@ -28,6 +32,19 @@ pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
         assert!(Instant::now() < deadline, "waited in vain until {what}");
         sleep(Duration::from_millis(50));
     }
+}
+
+pub fn http(address: &str, method: &str, path: &str, token: &str, body: &str) -> (u16, String) {
+    slotwise_rpc::tls::install_provider();
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    let mut request = client.request(method.parse().unwrap(), format!("http://{address}{path}"));
+    if !token.is_empty() {
+        request = request.bearer_auth(token.trim());
+    }
+    block_on(async {
+        let response = request.header("content-type", "application/json").body(body.to_owned()).send().await.unwrap();
+        (response.status().as_u16(), response.text().await.unwrap())
+    })
 }
 
 /// A zombie is dead: it only waits for a parent to notice.
@@ -160,6 +177,11 @@ impl User {
     pub fn node_of(&self, id: u64) -> String {
         let job = self.job(id);
         job["attempts"].as_array().unwrap().last().unwrap()["ranks"][0]["node"].as_str().unwrap().into()
+    }
+
+    pub fn token(&self) -> String {
+        let config: toml::Table = fs::read_to_string(&self.config).unwrap().parse().unwrap();
+        config["token"].as_str().unwrap().into()
     }
 
     pub fn write(&self, name: &str, text: &str) {

@@ -6,8 +6,9 @@
 /// Every enum inside the types has to be listed too, or this names it.
 macro_rules! layout {
     ($($listed:ty),*) => {{
-        // A priority of 0 would be refused.
-        let mut tracer = serde_reflection::Tracer::new(serde_reflection::TracerConfig::default().default_i64_value(1));
+        // A priority of 0 and an empty name would be refused.
+        let samples = serde_reflection::TracerConfig::default().default_i64_value(1).default_borrowed_str_value("a");
+        let mut tracer = serde_reflection::Tracer::new(samples);
         $(tracer.trace_simple_type::<$listed>().unwrap();)*
         let types = tracer.registry().unwrap().into_iter();
         types.map(|(name, layout)| format!("{name} {}\n", serde_json::json!(layout))).collect::<String>()

@@ -98,7 +98,7 @@ def start_traefik(stack: ExitStack, folder: Path) -> int:
         providers.file.filename = "{folder}/routes.toml"
         providers.providersThrottleDuration = "100ms"
         [providers.http]
-        endpoint = "http://{config["replicas"][0]}/v1/endpoints/traefik"
+        endpoint = "{config["replicas"][0]}/v1/endpoints/traefik"
         pollInterval = "500ms"
         headers.Authorization = "Bearer {config["token"]}"
     """)

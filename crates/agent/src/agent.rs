@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    convert::Infallible,
     io,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
@@ -9,10 +10,9 @@ use std::{
 };
 
 use slotwise_model::{
-    Assignments, AttemptId, ClusterName, ControlPlaneId, Cpus, GpuSet, GpuType, HealthReport, Memory, NodeName,
-    NodeSpec, RackName,
+    Assignments, AttemptId, ClusterName, Cpus, GpuSet, GpuType, HealthReport, Memory, NodeName, NodeSpec, RackName,
 };
-use slotwise_rpc::{Identity, Load, supervision::Supervised};
+use slotwise_rpc::{ControlClient, JoinToken, Load, supervision::Supervised};
 use tokio::{
     sync::{RwLock, mpsc, watch},
     task::JoinSet,
@@ -26,17 +26,23 @@ use crate::{
     folder::{AgentFolder, Ending},
     gpu::{GpuSource, Gpus},
     journal::Journal,
+    login,
     monitor::Monitor,
     node::NodeActor,
+    passport::Passport,
     repair::Repairer,
     uplink::Uplink,
 };
+
+const REVOKED_GRACE: Duration = Duration::from_secs(10);
 
 pub struct Settings {
     pub folder: PathBuf,
     pub name: NodeName,
     /// The RPC address of every replica.
     pub replicas: Vec<String>,
+    pub token: Option<JoinToken>,
+    pub login_socket: Option<PathBuf>,
     pub cluster: ClusterName,
     pub rack: Option<RackName>,
     pub address: String,
@@ -57,6 +63,12 @@ pub enum AgentError {
     InUse(PathBuf),
     #[error("{} belongs to node {owner}: give that --name, or another --dir", path.display())]
     OtherNode { path: PathBuf, owner: NodeName },
+    #[error("{} belongs to another control plane than the join token: give another --dir", .0.display())]
+    OtherControlPlane(PathBuf),
+    #[error("this node has not joined yet: have an admin run `slotwise node token`, and give that as --join")]
+    NotJoined,
+    #[error("{0}. Its jobs have been stopped")]
+    Revoked(String),
     #[error("the control plane refuses this agent: {0}")]
     Refused(String),
     #[error("{0}")]
@@ -65,7 +77,8 @@ pub enum AgentError {
 
 pub(crate) struct Agent {
     pub folder: AgentFolder,
-    pub identity: Identity,
+    pub name: NodeName,
+    pub passport: Passport,
     pub spec: NodeSpec,
     pub site: Site,
     pub cgroups: Cgroups,
@@ -74,7 +87,8 @@ pub(crate) struct Agent {
     pub gpu_access: RwLock<()>,
     pub journal: Journal,
     pub readings: Readings,
-    pub control_plane: Mutex<Option<ControlPlaneId>>,
+    /// The replica that last took it in.
+    pub leader: watch::Sender<Option<ControlClient>>,
     /// Unset until a leader has been heard. Silence changes nothing here.
     pub assigned: watch::Sender<Option<Assignments>>,
     pub seen: watch::Sender<Sight>,
@@ -115,10 +129,20 @@ impl Agent {
     }
 }
 
-/// Runs until the agent cannot go on. However it ends, its jobs are left running.
-pub async fn run(settings: Settings) -> Result<std::convert::Infallible, AgentError> {
-    let (folder, registration) = AgentFolder::claim(&settings.folder, &settings.name)?;
+/// Runs until the agent cannot go on. Its jobs are left running, unless it is revoked: they are then being run elsewhere.
+pub async fn run(settings: Settings) -> Result<Infallible, AgentError> {
+    let path = settings.folder.clone();
+    let Err(error) = work(settings).await;
+    if matches!(error, AgentError::Revoked(_)) {
+        stop_every_job(&path, REVOKED_GRACE).await.map_err(|cause| AgentError::Folder { path, cause })?;
+    }
+    Err(error)
+}
+
+async fn work(settings: Settings) -> Result<Infallible, AgentError> {
+    let folder = AgentFolder::claim(&settings.folder)?;
     let (gpus, gpu_type) = settings.gpus.open(&settings.folder, settings.gpu_type).await.map_err(AgentError::Gpus)?;
+    let passport = Passport::open(&settings.folder, &settings.name, settings.token)?;
     let (journal, machine) = (Journal::open(&settings.folder), rustix::system::sysinfo());
     let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
     let cgroups = Cgroups::discover(&Vec::from_iter((0..gpus.count()).filter_map(|index| gpus.device(index).minor)));
@@ -142,8 +166,9 @@ pub async fn run(settings: Settings) -> Result<std::convert::Infallible, AgentEr
     let (fatal, mut failures) = mpsc::channel(1);
     let agent = Arc::new(Agent {
         folder,
-        identity: Identity { node: settings.name, agent: registration.agent },
-        control_plane: Mutex::new(registration.control_plane),
+        name: settings.name,
+        passport,
+        leader: watch::Sender::new(None),
         assigned: watch::Sender::new(None),
         seen: watch::Sender::new(Sight { unusable: spec.resources().gpus, ..Sight::default() }),
         loads: Mutex::default(),
@@ -164,6 +189,10 @@ pub async fn run(settings: Settings) -> Result<std::convert::Infallible, AgentEr
     let _monitors = (0..agent.spec.gpus).map(monitor).collect::<JoinSet<_>>().join_all().await;
     let _repairer = Supervised::spawn("repairer", Repairer(agent.clone())).await;
     let _activity = Supervised::spawn("activity", ActivityActor(agent.clone())).await;
+    if let Some(path) = settings.login_socket {
+        let listener = login::listen(&path).map_err(|cause| AgentError::Folder { path, cause })?;
+        tokio::spawn(login::serve(listener, agent.clone()));
+    }
     let mut uplinks = Vec::new();
     for address in settings.replicas {
         uplinks.push(Supervised::spawn(format!("uplink to {address}"), Uplink { agent: agent.clone(), address }).await);

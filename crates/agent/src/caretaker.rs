@@ -44,7 +44,7 @@ impl Agent {
         let (_shared, site, period) = (self.gpu_access.read().await, &self.site, self.period());
         let mut found = self.note(|journal| port_that_went_down(Path::new(INFINIBAND), &mut journal.cabled));
         if let (None, Some(check)) = (&found, &site.check) {
-            let variables = [("SLOTWISE_NODE", self.identity.node.to_string())];
+            let variables = [("SLOTWISE_NODE", self.name.to_string())];
             found = scripts::run(check, &variables, site.script_timeout).await.err();
         }
         let complaint = found.inspect(|reason| tracing::warn!("{reason}")).map(|reason| Complaint { reason, period });

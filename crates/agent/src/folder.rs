@@ -1,7 +1,7 @@
 //! The agent's folder: all that an agent needs to take over from one that was killed at any moment.
 //!
 //! ```text
-//! registration            who this agent is, and which control plane it serves
+//! registration            its key, its certificate, and which control plane it serves
 //! gpus, faults            the GPUs in the order of their indexes, and what has gone wrong with them
 //! attempts/12.1/intent    what to run; written by the agent before it spawns a shim
 //!               orders    a FIFO that the shim holds open, from before it exists until it has gone
@@ -26,18 +26,11 @@ use rustix::{
     io::Errno,
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use slotwise_model::{AgentId, AttemptId, ControlPlaneId, Exit, JobId, Launch, NodeName, Span};
+use slotwise_model::{AttemptId, Exit, JobId, Launch, NodeName, Span};
 use slotwise_rpc::{Stream, codec};
 use tokio::{io::Interest, net::unix::pipe};
 
 use crate::{AgentError, Device, Site, cgroups::Confinement};
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Registration {
-    pub node: NodeName,
-    pub agent: AgentId,
-    pub control_plane: Option<ControlPlaneId>,
-}
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Intent {
@@ -91,30 +84,12 @@ pub(crate) struct AgentFolder {
 }
 
 impl AgentFolder {
-    pub fn claim(path: &Path, node: &NodeName) -> Result<(Self, Registration), AgentError> {
+    pub fn claim(path: &Path) -> Result<Self, AgentError> {
         let unusable = |cause| AgentError::Folder { path: path.into(), cause };
         ["attempts", "output"].iter().try_for_each(|part| make_private(&path.join(part))).map_err(unusable)?;
         let lock = File::open(path).map_err(unusable)?;
         lock.try_lock().map_err(|_| AgentError::InUse(path.into()))?;
-        let folder = Self { path: path.canonicalize().map_err(unusable)?, _lock: lock };
-        let registration = match load::<Registration>(&folder.path.join("registration")).map_err(unusable)? {
-            Some(known) if known.node != *node => {
-                return Err(AgentError::OtherNode { path: path.into(), owner: known.node });
-            }
-            Some(known) => known,
-            None => {
-                let agent = AgentId(getrandom::u64().map_err(|cause| unusable(cause.into()))?);
-                let new = Registration { node: node.clone(), agent, control_plane: None };
-                folder.register(&new)?;
-                new
-            }
-        };
-        Ok((folder, registration))
-    }
-
-    pub fn register(&self, registration: &Registration) -> Result<(), AgentError> {
-        let saved = codec::save(&self.path.join("registration"), registration);
-        saved.map_err(|cause| AgentError::Folder { path: self.path.clone(), cause })
+        Ok(Self { path: path.canonicalize().map_err(unusable)?, _lock: lock })
     }
 
     pub fn attempt(&self, id: AttemptId) -> AttemptFolder {

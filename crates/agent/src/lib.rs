@@ -15,10 +15,12 @@ mod gpu;
 mod journal;
 mod launch;
 mod load;
+mod login;
 mod monitor;
 mod node;
 mod nvml;
 mod output;
+mod passport;
 mod prober;
 mod processes;
 mod reconcile;
@@ -44,7 +46,7 @@ fn what_an_agent_stores_and_sends_keeps_its_layout() {
     use slotwise_model::{Assignments, Exit, Observed, Order, Preset};
     use slotwise_rpc::{ControlRequest, Declined, Load, NodeOutputRequest, Stream};
 
-    use crate::folder::{Ending, Intent, Registration};
+    use crate::folder::{Ending, Intent};
 
     let layout = layout::layout!(
         slotwise_model::Fault,
@@ -61,7 +63,11 @@ fn what_an_agent_stores_and_sends_keeps_its_layout() {
         Load,
         Stream,
         Declined,
-        Registration,
+        passport::Registration,
+        slotwise_rpc::EnrolmentRequest,
+        slotwise_rpc::RecoveryRequest,
+        slotwise_rpc::Session,
+        slotwise_rpc::Chunk,
         Intent,
         Ending,
         Assignments,

@@ -14,7 +14,7 @@ use std::{
 
 use rustix::fs::{FallocateFlags, Mode, OFlags, SeekFrom, fallocate, seek};
 use slotwise_model::{AttemptId, UserName};
-use slotwise_rpc::{Chunk, Identity, NodeOutput, OUTPUT_CHUNK_BYTES, OutputRange, Stream};
+use slotwise_rpc::{Chunk, NodeOutput, OUTPUT_CHUNK_BYTES, OutputRange, Stream};
 use tarpc::context::Context;
 use tokio::{task::spawn_blocking, time::Instant};
 
@@ -29,16 +29,12 @@ const HOLE_ALIGNMENT: u64 = 64 << 10;
 pub(crate) struct OutputReader(pub Arc<Agent>);
 
 impl NodeOutput for OutputReader {
-    async fn identify(self, _: Context) -> Identity {
-        self.0.identity.clone()
-    }
-
     async fn read(self, _: Context, range: OutputRange) -> Result<Chunk, String> {
         let asked = Instant::now();
         loop {
             let (agent, wanted) = (self.0.clone(), range.clone());
             let read = spawn_blocking(move || read_chunk(&agent, &wanted)).await.map_err(Into::into).flatten();
-            let chunk = read.map_err(|cause| format!("cannot read the output on {}: {cause}", self.0.identity.node))?;
+            let chunk = read.map_err(|cause| format!("cannot read the output on {}: {cause}", self.0.name))?;
             if !chunk.bytes.is_empty() || asked.elapsed() >= range.wait {
                 return Ok(chunk);
             }

@@ -45,7 +45,7 @@ impl Actor for Prober {
 
     async fn pre_start(&self, myself: ActorRef<Probe>, (): ()) -> Result<Probing, ActorProcessingErr> {
         // A replica is asked at its own port and nowhere else.
-        let http = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
+        let http = reqwest::Client::builder().tls_certs_only([]).no_proxy().redirect(reqwest::redirect::Policy::none());
         let (http, ready) = (http.timeout(REQUEST_TIMEOUT).build()?, self.agent.folder.attempt(self.id).was_ready());
         myself.cast(Probe)?;
         Ok(Probing { http, since: Instant::now(), ready, failures: 0, load: LoadReader::default() })
@@ -69,7 +69,7 @@ impl Prober {
     async fn probe_readiness(&self, serving: &Serving, port: u16, probing: &mut Probing) {
         let passed = match &serving.readiness_path {
             Some(path) => self.get(&probing.http, port, path).await.is_ok(),
-            None => probing.ready || probing.since.elapsed() >= serving.warmup.into(),
+            None => probing.ready || probing.since.elapsed() >= Duration::from(serving.warmup),
         };
         probing.failures = if passed { 0 } else { probing.failures.saturating_add(1) };
         let ready = passed || (probing.ready && probing.failures < FAILURES_TO_UNREADY);

@@ -73,7 +73,7 @@ impl Repairer {
         tracing::warn!(reason = repair.reason, "running the repair hook");
         let faulty = (repair.gpus & agent.spec.resources().gpus).iter().map(|index| agent.gpus.device(index).uuid);
         let variables = [
-            ("SLOTWISE_NODE", agent.identity.node.to_string()),
+            ("SLOTWISE_NODE", agent.name.to_string()),
             ("SLOTWISE_REASON", repair.reason),
             ("SLOTWISE_FAULT_CLASS", repair.class.to_string()),
             ("SLOTWISE_GPU_UUIDS", Vec::from_iter(faulty).join(",")),

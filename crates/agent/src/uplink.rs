@@ -13,14 +13,14 @@ use std::{
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 use slotwise_model::{Assignments, ControlPlaneId, Observed, Report};
 use slotwise_rpc::{
-    ControlClient, Declined, HEARTBEAT_INTERVAL, Heartbeat, LONG_POLL, NodeOutput, Purpose, client, dial, serve, within,
+    ControlClient, Declined, Dialler, EnrolmentClient, HEARTBEAT_INTERVAL, Heartbeat, LONG_POLL, NodeOutput, Purpose,
+    fetch_authority, within,
 };
 use tarpc::client::RpcError;
 
 use crate::{
     AgentError,
     agent::{Agent, Seen},
-    folder::Registration,
     output::OutputReader,
 };
 
@@ -59,8 +59,14 @@ impl Actor for Uplink {
     }
 
     async fn handle(&self, myself: ActorRef<Dial>, _: Dial, complaint: &mut String) -> Result<(), ActorProcessingErr> {
+        let stop = |error| drop(self.agent.fatal.try_send(error));
         match self.converse().await {
-            Err(Interruption::Fatal(error)) => drop(self.agent.fatal.try_send(error)),
+            Ok(()) => return Ok(myself.cast(Dial)?),
+            Err(Interruption::Fatal(error)) => stop(error),
+            Err(Interruption::Declined(Declined::Revoked(why))) => stop(AgentError::Revoked(why)),
+            Err(Interruption::Declined(Declined::Refused(why) | Declined::NotEnrolled(why))) => {
+                stop(AgentError::Refused(why))
+            }
             Err(other) if *complaint != other.to_string() => {
                 *complaint = other.to_string();
                 tracing::warn!(replica = self.address, "no connection, and jobs go on: {complaint}");
@@ -73,35 +79,82 @@ impl Actor for Uplink {
 }
 
 impl Uplink {
-    async fn converse(&self) -> Result<Infallible, Interruption> {
-        let (agent, control): (_, ControlClient) = (&self.agent, client(dial(&self.address, Purpose::Control).await?));
+    async fn converse(&self) -> Result<(), Interruption> {
+        let Some(dialler) = self.agent.passport.dialler()? else { return self.enrol().await };
+        let Err(interruption) = self.serve_leader(&dialler).await;
+        let needs_papers = match &interruption {
+            Interruption::Declined(declined) => matches!(declined, Declined::NotEnrolled(_) | Declined::Revoked(_)),
+            Interruption::Io(error) => error.kind() == io::ErrorKind::PermissionDenied,
+            Interruption::Rpc(_) | Interruption::Fatal(_) => false,
+        };
+        if !needs_papers {
+            return Err(interruption);
+        }
+        // The token that it first joined with has usually expired long ago. What counts then is why it needed one.
+        match self.enrol().await {
+            Err(Interruption::Declined(Declined::Refused(_)) | Interruption::Fatal(AgentError::NotJoined)) => {
+                Err(interruption)
+            }
+            enrolled => enrolled,
+        }
+    }
+
+    /// Returns once the agent has new papers, from whichever replica.
+    async fn enrol(&self) -> Result<(), Interruption> {
+        let Agent { passport, name, spec, .. } = &*self.agent;
+        let (token, mut changes) =
+            (passport.token.as_ref().ok_or(AgentError::NotJoined)?, passport.registration.subscribe());
+        let ask = async {
+            let dialler = Dialler::stranger(&fetch_authority(&self.address, token.pin).await?)?;
+            let replica: EnrolmentClient = dialler.dial(&self.address, Purpose::Enrolment).await?.client();
+            let papers = replica.enrol(
+                within(CALL_TIMEOUT),
+                token.secret.clone(),
+                name.clone(),
+                passport.public_key(),
+                spec.clone(),
+            );
+            Ok(passport.keep(papers.await??)?)
+        };
+        tokio::select! {
+            enrolled = ask => enrolled,
+            _ = changes.changed() => Ok(()),
+        }
+    }
+
+    async fn serve_leader(&self, dialler: &Dialler) -> Result<Infallible, Interruption> {
+        let (agent, control): (_, ControlClient) =
+            (&self.agent, dialler.dial(&self.address, Purpose::Control).await?.client());
         loop {
-            let serves = *agent.control_plane.lock().unwrap();
-            match control.join(within(CALL_TIMEOUT), agent.identity.clone(), agent.spec.clone(), serves).await? {
-                Ok(id) => self.pledge(id)?,
+            match control.join(within(CALL_TIMEOUT), agent.spec.clone()).await? {
                 Err(Declined::NotLeader) => continue,
-                Err(Declined::Refused(why)) => return Err(AgentError::Refused(why).into()),
-                // One wrong address is no reason to leave the right ones.
-                Err(foreign @ Declined::Foreign(_)) => return Err(foreign.into()),
+                joined => joined?,
             }
             tracing::info!(replica = self.address, "joined the leader");
-            let Err(interruption) = tokio::try_join!(self.report(&control), self.listen(&control), self.serve_output());
+            agent.leader.send_replace(Some(control.clone()));
+            let Err(interruption) = tokio::try_join!(
+                self.report(&control),
+                self.listen(&control),
+                self.renew(&control),
+                self.serve_output()
+            );
             if !matches!(interruption, Interruption::Declined(Declined::NotLeader)) {
                 return Err(interruption);
             }
         }
     }
 
-    /// An agent serves the first control plane that it joins, and no other.
-    fn pledge(&self, id: ControlPlaneId) -> Result<(), AgentError> {
-        let (identity, mut serves) = (&self.agent.identity, self.agent.control_plane.lock().unwrap());
-        if serves.is_none() {
-            let registration =
-                Registration { node: identity.node.clone(), agent: identity.agent, control_plane: Some(id) };
-            self.agent.folder.register(&registration)?;
-            *serves = Some(id);
+    async fn renew(&self, control: &ControlClient) -> Result<Infallible, Interruption> {
+        let passport = &self.agent.passport;
+        loop {
+            if passport.is_due() {
+                match passport.keep(control.renew(within(CALL_TIMEOUT), passport.public_key()).await??) {
+                    Ok(()) => tracing::info!("renewed this node's certificate"),
+                    Err(error) => tracing::warn!(%error, "the renewed certificate is in use, and is not saved"),
+                }
+            }
+            tokio::time::sleep(HEARTBEAT_INTERVAL).await;
         }
-        Ok(())
     }
 
     /// Everything that is on the node, at once after a change and otherwise as a heartbeat.
@@ -126,7 +179,7 @@ impl Uplink {
                 gpus: agent.readings.gpus.lock().unwrap().values().cloned().collect(),
                 activity: agent.readings.activity.lock().unwrap().clone(),
             };
-            control.report(within(CALL_TIMEOUT), agent.identity.clone(), heartbeat).await??;
+            control.report(within(CALL_TIMEOUT), heartbeat).await??;
             let _ = tokio::time::timeout(HEARTBEAT_INTERVAL, seen.changed()).await;
         }
     }
@@ -134,9 +187,9 @@ impl Uplink {
     async fn listen(&self, control: &ControlClient) -> Result<Infallible, Interruption> {
         let (agent, mut after) = (&self.agent, None);
         loop {
-            if let Some(heard) = control.assignments(within(CALL_TIMEOUT), agent.identity.clone(), after).await?? {
+            if let Some(heard) = control.assignments(within(CALL_TIMEOUT), after).await?? {
                 after = Some(heard.revision);
-                let serves = *agent.control_plane.lock().unwrap();
+                let serves = agent.passport.control_plane();
                 agent.assigned.send_if_modified(|known| {
                     let accepted = supersedes(&heard, known.as_ref(), serves);
                     if accepted {
@@ -149,7 +202,8 @@ impl Uplink {
     }
 
     async fn serve_output(&self) -> Result<Infallible, Interruption> {
-        serve(dial(&self.address, Purpose::Output).await?, OutputReader(self.agent.clone()).serve()).await;
+        let dialler = self.agent.passport.dialler()?.ok_or(AgentError::NotJoined)?;
+        dialler.dial(&self.address, Purpose::Output).await?.serve(OutputReader(self.agent.clone()).serve()).await;
         Err(io::Error::from(io::ErrorKind::ConnectionReset).into())
     }
 }

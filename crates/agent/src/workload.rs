@@ -137,7 +137,7 @@ impl Workload {
 
     async fn launch(&self, launch: &Launch, tending: &mut Tending) {
         let (agent, folder) = (&self.agent, self.folder());
-        let name = format!("slotwise-{:x}-{}", agent.identity.agent.0, self.id);
+        let name = format!("slotwise-{:x}-{}", agent.passport.public_key().agent().0 as u64, self.id);
         let others = (agent.spec.resources().gpus - launch.resources.gpus).iter();
         let intent = Intent {
             confinement: agent.cgroups.confine(name.clone()),
@@ -146,7 +146,7 @@ impl Workload {
             gpus: launch.resources.gpus.iter().map(|index| agent.gpus.device(index)).collect(),
             other_minors: others.filter_map(|index| agent.gpus.device(index).minor).collect(),
             attempt: self.id,
-            node: agent.identity.node.clone(),
+            node: agent.name.clone(),
             launch: launch.clone(),
             stdout: agent.folder.output(self.id, Stream::Stdout),
             stderr: agent.folder.output(self.id, Stream::Stderr),

@@ -14,9 +14,9 @@ use openraft::{
     impls::{ProgressResponder, leader_id_adv::LeaderId},
 };
 use slotwise_model::{ReplicaName, Timestamp};
-use slotwise_rpc::codec;
+use slotwise_rpc::{Connection, Dialler, codec};
 use slotwise_state::{Author, Command, Entry, Outcome, Refusal, State};
-use tokio::{runtime::Handle, sync::watch, time::timeout};
+use tokio::{net::TcpStream, runtime::Handle, sync::watch, time::timeout};
 
 use crate::{
     Failure, Genesis, Member, Reign,
@@ -38,10 +38,11 @@ const COMMIT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Entries that a follower may have yet to apply and still count as current: a busy moment, not a catching up.
 const LAG_MAX: u64 = 16;
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Settings {
     pub folder: PathBuf,
     pub member: Member,
+    pub dialler: Dialler,
     /// The RPC addresses of the other replicas.
     pub peers: BTreeMap<ReplicaName, String>,
     /// Every other timer follows from this. It must be longer than a round trip between replicas.
@@ -119,7 +120,12 @@ impl Consensus {
         let (log, machine) = open_storage(folder, &settings.member.name, &alarm)?;
         let (id, state, genesis) = (log.header().id, machine.subscribe(), Genesis::read(folder)?);
         let clock = Arc::new(Clock::new());
-        let network = Network { clock: clock.clone(), peers: settings.peers.clone(), lanes: BTreeMap::new() };
+        let network = Network {
+            clock: clock.clone(),
+            peers: settings.peers.clone(),
+            dialler: settings.dialler.clone(),
+            lanes: BTreeMap::new(),
+        };
         let stopped = |cause: &dyn std::fmt::Display| Failure::Raft(cause.to_string());
         let raft = Raft::new(id, Arc::new(settings.raft_config()?), network, log.clone(), machine).await;
         let raft = raft.map_err(|cause| stopped(&cause))?;
@@ -163,13 +169,16 @@ impl Consensus {
         }
     }
 
-    /// Takes a connection that greeted as another replica.
-    pub fn serve_peer(&self, stream: std::net::TcpStream) {
+    /// Has Raft's threads watch a socket that greeted as another replica. Its handshake can still be done elsewhere.
+    pub fn adopt(&self, stream: TcpStream) -> std::io::Result<TcpStream> {
+        let _raft = self.0.runtime.enter();
+        TcpStream::from_std(stream.into_std()?)
+    }
+
+    /// Takes a connection that has proved to be another replica's.
+    pub fn serve_peer(&self, connection: Connection) {
         let answerer = Answerer { consensus: self.clone(), incoming: Arc::default() };
-        self.0.runtime.spawn(async move {
-            slotwise_rpc::serve(tokio::net::TcpStream::from_std(stream)?, answerer.serve()).await;
-            std::io::Result::Ok(())
-        });
+        self.0.runtime.spawn(connection.serve(answerer.serve()));
     }
 
     /// Resolves if the replica has to stop.

@@ -10,7 +10,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use slotwise_model::{ControlPlaneId, Digest, UserName};
+use slotwise_model::{ControlPlaneId, Digest, Span, UserName};
 use slotwise_rpc::codec;
 
 use crate::Failure;
@@ -18,9 +18,10 @@ use crate::Failure;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Genesis {
     pub id: ControlPlaneId,
-    /// The first admin, and the hash of their token.
+    /// The first admin, the hash of their token, and how long that lasts.
     pub founder: UserName,
     pub token: Digest,
+    pub life: Span,
 }
 
 impl Genesis {

@@ -10,7 +10,7 @@ use futures::future::join_all;
 use openraft::{ChangeMembers, Instant as _};
 use serde::{Deserialize, Serialize};
 use slotwise_model::{ControlPlaneId, ReplicaName};
-use slotwise_rpc::{Declined, Link, Purpose, within};
+use slotwise_rpc::{Declined, Link, within};
 
 use crate::{Consensus, network::PeerClient, records::RaftId};
 
@@ -24,7 +24,7 @@ pub struct Member {
     pub name: ReplicaName,
     /// Where replicas and agents reach it.
     pub rpc: String,
-    /// Where clients reach it.
+    /// The URL at which clients reach it.
     pub api: String,
 }
 
@@ -129,7 +129,7 @@ impl Consensus {
         let settings = &self.0.settings;
         let addresses: BTreeSet<_> = settings.peers.values().chain([&settings.member.rpc]).collect();
         let links: Vec<Link<PeerClient>> =
-            addresses.into_iter().map(|to| Link::new(to.clone(), Purpose::Peer)).collect();
+            addresses.into_iter().map(|to| Link::new(to.clone(), settings.dialler.clone())).collect();
         let mut last_refusal = None;
         loop {
             tokio::time::sleep(ASKING_INTERVAL).await;

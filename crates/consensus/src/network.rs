@@ -15,7 +15,7 @@ use openraft::{
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use slotwise_model::{ControlPlaneId, ReplicaName, Timestamp};
-use slotwise_rpc::{Declined, Link, Purpose, within};
+use slotwise_rpc::{Declined, Dialler, Link, within};
 use tarpc::{client::RpcError, context::Context};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -80,6 +80,7 @@ pub(crate) struct Network {
     pub clock: Arc<Clock>,
     /// Where the operator says that each replica is. This overrides the address that it gave when it joined.
     pub peers: BTreeMap<ReplicaName, String>,
+    pub dialler: Dialler,
     pub lanes: BTreeMap<String, Arc<Lanes>>,
 }
 
@@ -100,7 +101,7 @@ impl RaftNetworkFactory<Types> for Network {
 
     async fn new_client(&mut self, to: RaftId, member: &Member) -> Caller {
         let address = self.peers.get(&member.name).unwrap_or(&member.rpc);
-        let link = || Link::new(address.clone(), Purpose::Peer);
+        let link = || Link::new(address.clone(), self.dialler.clone());
         let lanes =
             self.lanes.entry(address.clone()).or_insert_with(|| Arc::new(Lanes { prompt: link(), bulk: link() }));
         Caller { to, lanes: lanes.clone(), clock: self.clock.clone() }

@@ -6,8 +6,8 @@
 use std::time::{Duration, Instant};
 
 use openraft::{Instant as _, ReadPolicy, ServerState, async_runtime::WatchReceiver};
-use slotwise_model::Timestamp;
-use slotwise_state::{Author, Command};
+use slotwise_model::{Role, Timestamp};
+use slotwise_state::{Author, Command, NewGrant, Power};
 
 use crate::{Consensus, Genesis};
 
@@ -70,8 +70,10 @@ impl Consensus {
         if !matches!(tokio::time::timeout(self.0.settings.patience(), caught_up).await, Ok(Ok(_))) {
             return;
         }
-        if let (None, Some(Genesis { id, founder, token })) = (self.state().id(), genesis.cloned()) {
-            let _ = self.write(term, Author::Scheduler, Command::Found { id, token, founder }).await;
+        if let (None, Some(Genesis { id, founder, token, life })) = (self.state().id(), genesis.cloned()) {
+            let name = "founder".parse().expect("a valid name");
+            let founder = NewGrant { token, user: founder, name, power: Power::Act(Role::Admin), life };
+            let _ = self.write(term, Author::Scheduler, Command::Found { id, founder }).await;
         }
         if self.state().id().is_some() && self.working_term() == Some(term) {
             self.0.clock.lead();

@@ -97,6 +97,8 @@ fn what_a_replica_stores_and_sends_keeps_its_layout() {
         work::Precision,
         work::Quantizer,
         work::Task,
+        slotwise_model::Role,
+        slotwise_state::Power,
         Clusters,
         Exit,
         Fault,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BudgetPath, ClusterName, Priority, Span, UserName};
+use crate::{BudgetPath, ClusterName, Principal, Priority, Span};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -17,10 +17,10 @@ pub struct BudgetSpec {
     pub cluster_shares: BTreeMap<ClusterName, f64>,
     /// Who may charge jobs here and below. Anyone may, where no budget above or below lists any.
     #[serde(default)]
-    pub members: BTreeSet<UserName>,
+    pub members: BTreeSet<Principal>,
     /// Who may divide it, and set its members and its caps on users.
     #[serde(default)]
-    pub managers: BTreeSet<UserName>,
+    pub managers: BTreeSet<Principal>,
     /// Replaces the policy's, here and below.
     pub max_min_runtime: Option<Span>,
     /// Each cap counts a user's jobs here and below.

@@ -1,11 +1,11 @@
 //! What things are called: numbers that the control plane gives out, and names that people choose.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{fmt, marker::PhantomData, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use sha2::Digest as _;
 
-use crate::text::{ParseError, serde_as_text};
+use crate::text::{ParseError, Typed};
 
 /// Counts up from 1, and is never given out twice.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -23,9 +23,9 @@ pub struct AttemptId {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ControlPlaneId(pub u64);
 
-/// Drawn at random when an agent's folder is made, so that two machines cannot share a node's name.
+/// A hash of an agent's public key, so that two machines cannot share a node's name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct AgentId(pub u64);
+pub struct AgentId(pub u128);
 
 /// A SHA-256 hash.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -40,6 +40,11 @@ impl Digest {
             hasher.update(part);
         }
         Self(hasher.finalize().into())
+    }
+
+    /// Too long still for anyone to find another input that gives it.
+    pub fn half(&self) -> u128 {
+        u128::from_be_bytes(*self.0.first_chunk().expect("it has 32 bytes"))
     }
 }
 
@@ -81,6 +86,10 @@ fn is_name(text: &str) -> bool {
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "_.-@".contains(c))
 }
 
+fn is_principal(text: &str) -> bool {
+    is_name(text.strip_prefix('@').unwrap_or(text))
+}
+
 fn is_path(text: &str) -> bool {
     text.split('/').count() <= BUDGET_DEPTH_MAX && text.split('/').all(is_name)
 }
@@ -94,7 +103,19 @@ macro_rules! name {
         #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $name(Arc<str>);
 
-        serde_as_text!($name);
+        impl Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.serialize_str(&self.0)
+            }
+        }
+
+        /// Checked on the wire too, where a node could send anything.
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                let checked = Typed(PhantomData);
+                if deserializer.is_human_readable() { deserializer.deserialize_any(checked) } else { deserializer.deserialize_str(checked) }
+            }
+        }
 
         impl $name {
             pub fn as_str(&self) -> &str {
@@ -123,6 +144,14 @@ name!(ClusterName, "a cluster's name");
 name!(RackName, "a rack's name");
 name!(UserName, "a user's name");
 name!(ServiceName, "a service's name");
+name!(TokenName, "a token's name");
+name!(
+    /// A user, or with `@` in front a Unix group.
+    Principal,
+    "a user or an @group",
+    is_principal,
+    NAME_RULE
+);
 name!(
     /// One of the scheduler's own replicas.
     ReplicaName,
@@ -140,6 +169,28 @@ name!(
     is_path,
     format!("join up to {BUDGET_DEPTH_MAX} names with `/`; in each, {NAME_RULE}")
 );
+
+impl TokenName {
+    pub fn login() -> Self {
+        Self("login".into())
+    }
+
+    pub fn is_login(&self) -> bool {
+        self.as_str() == "login"
+    }
+}
+
+impl Principal {
+    pub fn is_group(&self) -> bool {
+        self.0.starts_with('@')
+    }
+}
+
+impl From<&UserName> for Principal {
+    fn from(user: &UserName) -> Self {
+        Self(user.0.clone())
+    }
+}
 
 impl BudgetPath {
     pub fn parent(&self) -> Option<Self> {

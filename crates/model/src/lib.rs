@@ -13,6 +13,7 @@ mod manifest;
 mod node;
 mod policy;
 mod resources;
+mod role;
 mod service;
 mod text;
 mod time;
@@ -23,14 +24,15 @@ pub use budget::BudgetSpec;
 pub use gpus::GpuSet;
 pub use health::{Complaint, Fault, FaultClass, HealthReport, Incident, Repair, RepairOutcome, simulated_uuid};
 pub use ids::{
-    AgentId, AttemptId, BudgetPath, ClusterName, ControlPlaneId, Digest, GpuType, JobId, NodeName, RackName,
-    ReplicaName, ServiceName, UserName,
+    AgentId, AttemptId, BudgetPath, ClusterName, ControlPlaneId, Digest, GpuType, JobId, NodeName, Principal, RackName,
+    ReplicaName, ServiceName, TokenName, UserName,
 };
 pub use job::{Clusters, Contract, Environment, Image, JobSpec, JobState, Priority, Program, Shape};
 pub use manifest::Manifest;
 pub use node::{NodeSpec, host_and_port};
 pub use policy::Policy;
 pub use resources::{Cpus, Memory, Resources};
+pub use role::Role;
 pub use service::{Preset, Scrape, ServiceSpec};
 pub use text::ParseError;
 pub use time::{Span, Timestamp};

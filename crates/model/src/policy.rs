@@ -1,10 +1,10 @@
 //! The settings of a whole control plane: the `[policy]` table.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ClusterName, Fault, FaultClass, GpuType, Span, UserName};
+use crate::{ClusterName, Fault, FaultClass, GpuType, Principal, Span, UserName};
 
 /// What an operator has set. The methods of the same names fill in the defaults.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -23,6 +23,9 @@ pub struct Policy {
     pub gpu_weights: BTreeMap<GpuType, f64>,
     pub idle_after: Option<Span>,
     pub faults: BTreeMap<Fault, FaultClass>,
+    /// Who logs in as an operator.
+    pub operators: Option<BTreeSet<Principal>>,
+    pub login_life: Option<Span>,
 }
 
 impl Policy {
@@ -56,6 +59,11 @@ impl Policy {
         self.idle_after.unwrap_or(Span::from_mins(30))
     }
 
+    /// How long a login outlasts the Unix account that it was made for, or a change to its groups.
+    pub fn login_life(&self) -> Span {
+        self.login_life.unwrap_or(Span::from_hours(1))
+    }
+
     pub fn class_of(&self, fault: Fault) -> FaultClass {
         self.faults.get(&fault).copied().unwrap_or_else(|| fault.default_class())
     }
@@ -85,6 +93,8 @@ impl Policy {
             gpu_weights: old.gpu_weights.into_iter().chain(new.gpu_weights).collect(),
             idle_after: new.idle_after.or(old.idle_after),
             faults: old.faults.into_iter().chain(new.faults).collect(),
+            operators: new.operators.or(old.operators),
+            login_life: new.login_life.or(old.login_life),
         }
     }
 }

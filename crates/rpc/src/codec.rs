@@ -129,10 +129,14 @@ impl<T: DeserializeOwned> tokio_serde::Deserializer<T> for Messages {
     type Error = io::Error;
 
     fn deserialize(self: Pin<&mut Self>, frame: &BytesMut) -> io::Result<T> {
-        // Without a limit, a garbled length would be allocated. Numbers count at their full width against it.
-        let limited = config::standard().with_limit::<{ 4 * MESSAGE_BYTES_MAX }>();
-        bincode::serde::decode_from_slice(frame, limited).map(|(message, _)| message).map_err(io::Error::other)
+        from_frame(frame)
     }
+}
+
+pub fn from_frame<T: DeserializeOwned>(frame: &[u8]) -> io::Result<T> {
+    // Without a limit, a garbled length would be allocated. Numbers count at their full width against it.
+    let limited = config::standard().with_limit::<{ 4 * MESSAGE_BYTES_MAX }>();
+    bincode::serde::decode_from_slice(frame, limited).map(|(message, _)| message).map_err(io::Error::other)
 }
 
 #[cfg(test)]

@@ -1,16 +1,20 @@
-//! What replicas and agents share: bytes on the wire and on disk, the services between them, and the supervision of
-//! their actors. Internal to Slotwise: no interface here is stable.
+//! What replicas and agents share: bytes on the wire and on disk, how they know each other, the services between them,
+//! and the supervision of their actors. Internal to Slotwise: no interface here is stable.
 
+mod authority;
 pub mod codec;
 mod connection;
+mod handshake;
 mod link;
 mod services;
 pub mod supervision;
+pub mod tls;
+mod token;
 
-pub use connection::{Purpose, accept, client, dial, serve};
+pub use authority::{Authority, Certificate, Holder, Identity, NodeKey, PublicKey};
+pub use connection::Connection;
+pub use handshake::{Gate, Purpose, fetch_authority};
 pub use link::Link;
-pub use services::{
-    Activity, Chunk, Control, ControlClient, ControlRequest, Declined, GpuStatus, HEARTBEAT_INTERVAL, Heartbeat,
-    Identity, LONG_POLL, Load, NodeOutput, NodeOutputClient, NodeOutputRequest, OUTPUT_CHUNK_BYTES, Obstacle,
-    OutputRange, Stream, within,
-};
+pub use services::*;
+pub use tls::{Dialler, Renewing};
+pub use token::{JoinToken, Token};

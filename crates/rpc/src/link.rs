@@ -1,4 +1,4 @@
-//! A client that dials again after its connection fails, which tarpc's does not.
+//! One replica's client of another. It dials again after its connection fails, which tarpc's does not.
 
 use std::{
     io,
@@ -12,19 +12,19 @@ use futures::{
 use serde::{Serialize, de::DeserializeOwned};
 use tarpc::client::{Channel, RpcError};
 
-use crate::{Purpose, client, dial};
+use crate::{Connection, Dialler, Purpose};
 
 type Dialling<Client> = Shared<BoxFuture<'static, Result<Client, Arc<io::Error>>>>;
 
 pub struct Link<Client> {
     address: String,
-    purpose: Purpose,
+    dialler: Dialler,
     connection: Mutex<Option<Dialling<Client>>>,
 }
 
 impl<Client: Clone + Send + Sync + 'static> Link<Client> {
-    pub fn new(address: String, purpose: Purpose) -> Self {
-        Self { address, purpose, connection: Mutex::new(None) }
+    pub fn new(address: String, dialler: Dialler) -> Self {
+        Self { address, dialler, connection: Mutex::new(None) }
     }
 
     /// Makes one call. Dialling goes on if the caller gives up, so that a short timeout cannot keep a slow link down.
@@ -36,8 +36,8 @@ impl<Client: Clone + Send + Sync + 'static> Link<Client> {
         Response: DeserializeOwned + Send + 'static,
     {
         let start_dialling = || {
-            let (address, purpose) = (self.address.clone(), self.purpose);
-            let task = tokio::spawn(async move { dial(&address, purpose).await.map(client) });
+            let (address, dialler) = (self.address.clone(), self.dialler.clone());
+            let task = tokio::spawn(async move { dialler.dial(&address, Purpose::Peer).await.map(Connection::client) });
             task.map(|joined| joined.map_err(io::Error::from).flatten().map_err(Arc::new)).boxed().shared()
         };
         let used = self.connection.lock().unwrap().get_or_insert_with(start_dialling).clone();

@@ -1,45 +1,78 @@
 //! The calls between agents and replicas. Methods and variants are matched by position: only append.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use serde::{Deserialize, Serialize};
 use slotwise_model::{
-    AgentId, Assignments, AttemptId, ControlPlaneId, Fault, Memory, NodeName, NodeSpec, Report, Span, Timestamp,
+    Assignments, AttemptId, ControlPlaneId, Fault, Memory, NodeName, NodeSpec, Principal, Report, Span, Timestamp,
     UserName,
 };
+
+use crate::{Certificate, PublicKey, Token};
 
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a replica holds a call that is waiting for something, before it answers that there is nothing yet.
 pub const LONG_POLL: Duration = Duration::from_secs(10);
 pub const OUTPUT_CHUNK_BYTES: usize = 1 << 20;
 
-/// What the leader offers agents.
+/// What the leader offers an agent that has no good certificate.
+#[tarpc::service]
+pub trait Enrolment {
+    /// Waits for this replica to lead.
+    async fn enrol(token: Token, node: NodeName, key: PublicKey, spec: NodeSpec) -> Result<Papers, Declined>;
+}
+
+/// What the leader offers whoever has the authority's key.
+#[tarpc::service]
+pub trait Recovery {
+    /// Waits for this replica to lead.
+    async fn admin_token(user: UserName) -> Result<Token, Declined>;
+}
+
+/// What the leader offers agents. No call names a node: the connection's certificate does.
 #[tarpc::service]
 pub trait Control {
-    /// Waits for this replica to lead. An agent that has served one control plane names it, and is declined by any other.
-    async fn join(who: Identity, spec: NodeSpec, serves: Option<ControlPlaneId>) -> Result<ControlPlaneId, Declined>;
+    /// Waits for this replica to lead.
+    async fn join(spec: NodeSpec) -> Result<(), Declined>;
 
     /// Returns once whatever was news in it is committed.
-    async fn report(who: Identity, heartbeat: Heartbeat) -> Result<(), Declined>;
+    async fn report(heartbeat: Heartbeat) -> Result<(), Declined>;
 
     /// Waits for assignments later than revision `after`. With none, the answer is at once, and confirmed by a
     /// quorum: an agent that has just started has nothing to tell stale assignments by.
-    async fn assignments(who: Identity, after: Option<u64>) -> Result<Option<Assignments>, Declined>;
+    async fn assignments(after: Option<u64>) -> Result<Option<Assignments>, Declined>;
+
+    async fn renew(key: PublicKey) -> Result<Papers, Declined>;
+
+    async fn vouch(user: UserName, groups: BTreeSet<Principal>) -> Result<Session, Declined>;
 }
 
 /// What an agent offers the leader, over a connection that the agent opens.
 #[tarpc::service]
 pub trait NodeOutput {
-    async fn identify() -> Identity;
-
     /// Fewer than [`OUTPUT_CHUNK_BYTES`] are all that there are so far.
     async fn read(range: OutputRange) -> Result<Chunk, String>;
 }
 
+/// A node's certificate, and what it needs beside it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Identity {
-    pub node: NodeName,
-    pub agent: AgentId,
+pub struct Papers {
+    pub control_plane: ControlPlaneId,
+    pub authority: Certificate,
+    pub certificate: Certificate,
+    pub life: Duration,
+}
+
+/// All that a user who has logged in needs to call the API.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Session {
+    pub token: Token,
+    pub replicas: Vec<String>,
+    /// In PEM.
+    pub authority: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -90,8 +123,11 @@ pub enum Declined {
     NotLeader,
     #[error("{0}")]
     Refused(String),
-    #[error("it leads control plane {0}, and this folder belongs to another: check the addresses and --dir")]
-    Foreign(ControlPlaneId),
+    /// The certificate is good, and its node has been deleted or replaced.
+    #[error("{0}")]
+    NotEnrolled(String),
+    #[error("{0}")]
+    Revoked(String),
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,80 +1,102 @@
 //! The replica's end of its connections with agents.
 
 use std::{
+    collections::BTreeSet,
     io,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use slotwise_consensus::Unavailable;
-use slotwise_model::{Assignments, ControlPlaneId, NodeSpec};
-use slotwise_rpc::{Control, Declined, Heartbeat, Identity, LONG_POLL, NodeOutputClient, client, serve, within};
-use slotwise_state::{Command, Refusal, State};
+use slotwise_model::{Assignments, NodeSpec, Principal, UserName};
+use slotwise_rpc::{Connection, Control, Declined, Heartbeat, Identity, LONG_POLL, Papers, PublicKey, Session, Token};
+use slotwise_state::{Command, Login, Node, Refusal, State};
 use tarpc::context::Context;
-use tokio::{net::TcpStream, time::timeout};
+use tokio::time::timeout;
 
 use crate::{
+    enrolment::declined_for,
     office::{Contact, Office},
     replica::Replica,
 };
 
-pub(crate) async fn serve_control(stream: TcpStream, replica: Replica) {
-    serve(stream, NodeLink(replica).serve()).await;
-}
-
 /// Keeps the connection over which the leader reads a node's output, until the agent opens another.
-pub(crate) async fn take_output_line(stream: TcpStream, replica: &Replica) -> io::Result<()> {
-    let line: NodeOutputClient = client(stream);
-    let who = line.identify(within(LONG_POLL)).await.map_err(io::Error::other)?;
+pub(crate) async fn take_output_line(connection: Connection, who: Identity, replica: &Replica) -> io::Result<()> {
     let office = replica.office_within(Duration::ZERO).await.ok_or_else(|| io::Error::other(Unavailable))?;
     office.consensus.state().node_of(&who.node, who.agent).map_err(io::Error::other)?;
-    office.output_lines.send_modify(|lines| drop(lines.insert(who.node, line)));
+    office.output_lines.send_modify(|lines| drop(lines.insert(who.node, connection.client())));
     Ok(())
 }
 
 #[derive(Clone)]
-struct NodeLink(Replica);
+pub(crate) struct NodeLink {
+    pub replica: Replica,
+    /// By its certificate.
+    pub who: Identity,
+}
 
-fn not_leader(_: Unavailable) -> Declined {
+pub(crate) fn not_leader(_: Unavailable) -> Declined {
     Declined::NotLeader
 }
 
-fn refused(refusal: Refusal) -> Declined {
-    Declined::Refused(refusal.to_string())
+pub(crate) fn declined(refusal: Refusal) -> Declined {
+    match refusal {
+        Refusal::NotEnrolled(_) => Declined::NotEnrolled(refusal.to_string()),
+        Refusal::Revoked(_) => Declined::Revoked(refusal.to_string()),
+        _ => Declined::Refused(refusal.to_string()),
+    }
 }
 
 impl NodeLink {
-    async fn office(&self, patience: Duration) -> Result<Arc<Office>, Declined> {
-        self.0.office_within(patience).await.ok_or(Declined::NotLeader)
+    /// Every call passes here, so a node that is revoked loses a connection that it has already.
+    async fn admitted(&self, patience: Duration) -> Result<(Arc<Office>, Arc<State>, Arc<Node>), Declined> {
+        let office = self.replica.office_within(patience).await.ok_or(Declined::NotLeader)?;
+        let mut state = office.consensus.state();
+        if self.node_in(&state).is_err() {
+            // An agent that is refused stops, so no leader may do that on stale grounds.
+            state = office.read().await.map_err(not_leader)?;
+        }
+        let node = self.node_in(&state)?.clone();
+        Ok((office, state, node))
+    }
+
+    fn node_in<'a>(&self, state: &'a State) -> Result<&'a Arc<Node>, Declined> {
+        state.node_of(&self.who.node, self.who.agent).map_err(declined)
     }
 }
 
 impl Control for NodeLink {
-    async fn join(
-        self,
-        _: Context,
-        who: Identity,
-        spec: NodeSpec,
-        serves: Option<ControlPlaneId>,
-    ) -> Result<ControlPlaneId, Declined> {
-        let office = self.office(LONG_POLL).await?;
-        let state = office.consensus.state();
-        let id = state.id().ok_or(Declined::NotLeader)?;
-        if serves.is_some_and(|other| other != id) {
-            return Err(Declined::Foreign(id));
+    async fn join(self, _: Context, spec: NodeSpec) -> Result<(), Declined> {
+        let (office, _, node) = self.admitted(LONG_POLL).await?;
+        if node.spec != spec {
+            let join = Command::Join { node: self.who.node, agent: self.who.agent, spec };
+            office.propose(join).await.map_err(not_leader)?.map_err(declined)?;
         }
-        if !state.node_of(&who.node, who.agent).is_ok_and(|node| node.spec == spec) {
-            tracing::info!(node = %who.node, "a node joins");
-            let join = Command::Join { node: who.node, agent: who.agent, spec };
-            office.propose(join).await.map_err(not_leader)?.map_err(refused)?;
-        }
-        Ok(id)
+        Ok(())
     }
 
-    async fn report(self, _: Context, who: Identity, heartbeat: Heartbeat) -> Result<(), Declined> {
-        let office = self.office(Duration::ZERO).await?;
-        let (state, now) = (office.consensus.state(), office.consensus.now());
-        let node = state.node_of(&who.node, who.agent).map_err(refused)?;
+    async fn renew(self, _: Context, key: PublicKey) -> Result<Papers, Declined> {
+        self.admitted(Duration::ZERO).await?;
+        if key.agent() != self.who.agent {
+            return Err(Declined::Refused("a certificate is renewed only for the key that it has".into()));
+        }
+        self.replica.papers_for(&self.who.node, &key)
+    }
+
+    async fn vouch(self, _: Context, user: UserName, groups: BTreeSet<Principal>) -> Result<Session, Declined> {
+        let (office, _, node) = self.admitted(Duration::ZERO).await?;
+        // Checked here too, so that the users of other nodes cannot make the log grow.
+        node.trust.vouches.then_some(()).ok_or_else(|| declined(Refusal::NotVouching(node.name.clone())))?;
+        let token = Token::generate().map_err(declined_for)?;
+        let login = Login { node: self.who.node, agent: self.who.agent, user, groups, token: token.digest() };
+        office.propose(Command::Login(login)).await.map_err(not_leader)?.map_err(declined)?;
+        let replicas = office.consensus.standings().into_iter().map(|standing| standing.member.api).collect();
+        Ok(Session { token, replicas, authority: self.replica.authority.certificate().to_pem() })
+    }
+
+    async fn report(self, _: Context, heartbeat: Heartbeat) -> Result<(), Declined> {
+        let (office, state, node) = self.admitted(Duration::ZERO).await?;
+        let (who, now) = (self.who, office.consensus.now());
         let contact = Contact {
             heard: Instant::now(),
             skew_millis: heartbeat.sent_at.as_millis().saturating_sub(now.as_millis()),
@@ -87,28 +109,29 @@ impl Control for NodeLink {
                 office.signals.lock().unwrap().entry(service.clone()).or_default().take_load(now, attempt, load);
             }
         }
-        if let Some(report) = state.news(node, &heartbeat.report) {
+        if let Some(report) = state.news(&node, &heartbeat.report) {
             let report = Command::Report { node: who.node, agent: who.agent, report };
-            office.propose(report).await.map_err(not_leader)?.map_err(refused)?;
+            office.propose(report).await.map_err(not_leader)?.map_err(declined)?;
         }
         for &attempt in node.holdings.keys().filter(|&&attempt| office.has_hung(&state, attempt)) {
             tracing::warn!(%attempt, "an attempt has hung");
-            office.propose(Command::Hung { attempt }).await.map_err(not_leader)?.map_err(refused)?;
+            office.propose(Command::Hung { attempt }).await.map_err(not_leader)?.map_err(declined)?;
         }
         Ok(())
     }
 
-    async fn assignments(self, _: Context, who: Identity, after: Option<u64>) -> Result<Option<Assignments>, Declined> {
-        let office = self.office(Duration::ZERO).await?;
+    async fn assignments(self, _: Context, after: Option<u64>) -> Result<Option<Assignments>, Declined> {
+        let (office, ..) = self.admitted(Duration::ZERO).await?;
         let state = match after {
             None => office.read().await,
             Some(after) => {
-                let changed = |state: &State| state.nodes().get(&who.node).is_none_or(|node| node.revision > after);
+                let changed =
+                    |state: &State| state.nodes().get(&self.who.node).is_none_or(|node| node.revision > after);
                 let Ok(state) = timeout(LONG_POLL, office.until(changed)).await else { return Ok(None) };
                 state
             }
         };
         let state = state.map_err(not_leader)?;
-        Ok(Some(state.assignments(state.node_of(&who.node, who.agent).map_err(refused)?)))
+        Ok(Some(state.assignments(self.node_in(&state)?)))
     }
 }

@@ -1,5 +1,6 @@
 //! The HTTP API: its routes, who is calling, and what an error looks like.
 
+mod access;
 mod budgets;
 mod endpoints;
 mod fleet;
@@ -15,54 +16,93 @@ use std::{sync::Arc, time::Duration};
 use axum::{
     Json, Router,
     body::to_bytes,
-    extract::{DefaultBodyLimit, FromRequestParts, State as Shared},
-    http::{HeaderMap, StatusCode, header, request::Parts},
+    extract::FromRequestParts,
+    handler::Handler,
+    http::{StatusCode, header, request::Parts},
     middleware::map_response,
     response::{IntoResponse, Response},
-    routing::{delete, get, post},
+    routing::{self, MethodRouter},
 };
-use metrics_exporter_prometheus::PrometheusHandle;
 use slotwise_consensus::Unavailable;
+use slotwise_model::{Role, Timestamp};
+use slotwise_rpc::Token;
 use slotwise_state::{Author, Command, Outcome, Refusal, State};
 
-use crate::{Token, json::Problem, office::Office, replica::Replica, telemetry};
+use crate::{
+    https::{self, BODY_BYTES_MAX},
+    json::Problem,
+    office::Office,
+    replica::Replica,
+    telemetry,
+};
 
-/// Six weeks of demand by the minute fit, and so does any job.
-const BODY_BYTES_MAX: usize = 8 << 20;
+/// A method, a path and their handler.
+struct Route(&'static str, &'static str, MethodRouter<Replica>);
 
-pub(crate) fn router(replica: Replica, metrics: PrometheusHandle) -> Router {
-    let render = async move |Shared(replica): Shared<Replica>| telemetry::render(&metrics, &replica.consensus.state());
-    Router::new()
-        .route("/metrics", get(render))
-        .route("/v1/leader", get(fleet::leader))
-        .route("/v1/status", get(fleet::status))
-        .route("/v1/tokens", post(fleet::issue_token))
-        .route("/v1/apply", post(fleet::apply))
-        .route("/v1/changes", get(fleet::changes))
-        .route("/v1/nodes", get(fleet::nodes))
-        .route("/v1/nodes/{name}", delete(fleet::delete_node))
-        .route("/v1/nodes/{name}/drain", post(fleet::drain))
-        .route("/v1/nodes/{name}/undrain", post(fleet::undrain))
-        .route("/v1/nodes/{name}/declare-lost", post(fleet::declare_lost))
-        .route("/v1/nodes/{name}/inject", post(health::inject))
-        .route("/v1/jobs", post(jobs::submit).get(jobs::list))
-        .route("/v1/jobs/cancel", post(jobs::cancel))
-        .route("/v1/jobs/{id}", get(jobs::show))
-        .route("/v1/jobs/{id}/protect", post(jobs::protect))
-        .route("/v1/jobs/{id}/output", get(output::read))
-        .route("/v1/runs", get(predictions::past_runs))
-        .route("/v1/services", get(services::list))
-        .route("/v1/services/{name}", delete(services::delete))
-        .route("/v1/services/{name}/demand", get(services::demand).post(services::push_demand))
-        .route("/v1/endpoints", get(endpoints::plain))
-        .route("/v1/endpoints/prometheus", get(endpoints::prometheus))
-        .route("/v1/endpoints/traefik", get(endpoints::traefik))
-        .route("/v1/budgets", get(budgets::list))
-        .route("/v1/budgets/{*name}", delete(budgets::delete))
-        .route("/v1/usage", get(usage::report))
-        .layer(DefaultBodyLimit::max(BODY_BYTES_MAX))
-        .layer(map_response(errors_as_json))
-        .with_state(replica)
+/// Every route there is. The table of who may call what, in `tests/e2e/access.rs`, must have a row for each.
+fn routes() -> Vec<Route> {
+    vec![
+        get("/metrics", telemetry::render),
+        get("/v1/leader", fleet::leader),
+        get("/v1/status", fleet::status),
+        get("/v1/me", access::me),
+        get("/v1/tokens", access::tokens),
+        post("/v1/tokens", access::issue_token),
+        delete("/v1/tokens/{user}", access::revoke_tokens),
+        delete("/v1/tokens/{user}/{name}", access::revoke_tokens),
+        post("/v1/join-tokens", access::issue_join_token),
+        get("/v1/audit", access::audit),
+        post("/v1/apply", fleet::apply),
+        get("/v1/nodes", fleet::nodes),
+        delete("/v1/nodes/{name}", fleet::delete_node),
+        post("/v1/nodes/{name}/drain", fleet::drain),
+        post("/v1/nodes/{name}/undrain", fleet::undrain),
+        post("/v1/nodes/{name}/declare-lost", fleet::declare_lost),
+        post("/v1/nodes/{name}/inject", health::inject),
+        post("/v1/nodes/{name}/revoke", access::revoke_node),
+        post("/v1/nodes/{name}/vouch", access::let_vouch),
+        get("/v1/jobs", jobs::list),
+        post("/v1/jobs", jobs::submit),
+        post("/v1/jobs/cancel", jobs::cancel),
+        get("/v1/jobs/{id}", jobs::show),
+        post("/v1/jobs/{id}/protect", jobs::protect),
+        get("/v1/jobs/{id}/environment", jobs::environment),
+        get("/v1/jobs/{id}/output", output::read),
+        get("/v1/runs", predictions::past_runs),
+        get("/v1/services", services::list),
+        delete("/v1/services/{name}", services::delete),
+        get("/v1/services/{name}/demand", services::demand),
+        post("/v1/services/{name}/demand", services::push_demand),
+        get("/v1/endpoints", endpoints::plain),
+        get("/v1/endpoints/prometheus", endpoints::prometheus),
+        get("/v1/endpoints/traefik", endpoints::traefik),
+        get("/v1/budgets", budgets::list),
+        delete("/v1/budgets/{*name}", budgets::delete),
+        get("/v1/usage", usage::report),
+    ]
+}
+
+fn get<T: 'static>(path: &'static str, handler: impl Handler<T, Replica>) -> Route {
+    Route("GET", path, routing::get(handler))
+}
+
+fn post<T: 'static>(path: &'static str, handler: impl Handler<T, Replica>) -> Route {
+    Route("POST", path, routing::post(handler))
+}
+
+fn delete<T: 'static>(path: &'static str, handler: impl Handler<T, Replica>) -> Route {
+    Route("DELETE", path, routing::delete(handler))
+}
+
+/// Like `GET /v1/jobs/{id}`.
+pub fn route_names() -> Vec<String> {
+    routes().into_iter().map(|Route(method, path, _)| format!("{method} {path}")).collect()
+}
+
+pub(crate) fn router(replica: Replica) -> Router {
+    let router =
+        routes().into_iter().fold(Router::new(), |router, Route(_, path, handler)| router.route(path, handler));
+    https::limited(router).layer(map_response(errors_as_json)).with_state(replica)
 }
 
 type Answer<T> = Result<Json<T>, ApiError>;
@@ -73,8 +113,6 @@ enum ApiError {
     Elsewhere { url: String },
     #[error("there is no working leader: try again, or try another replica")]
     Unavailable(#[from] Unavailable),
-    #[error("the token is missing or unknown: send `Authorization: Bearer TOKEN`; an admin can run `slotwise token`")]
-    Unauthenticated,
     #[error(transparent)]
     Refused(#[from] Refusal),
     /// A node did not deliver.
@@ -91,11 +129,11 @@ impl IntoResponse for ApiError {
                 return (StatusCode::TEMPORARY_REDIRECT, [(header::LOCATION, url)], self.to_string()).into_response();
             }
             Self::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
-            Self::Unauthenticated => StatusCode::UNAUTHORIZED,
             Self::Node(_) => StatusCode::BAD_GATEWAY,
             Self::Internal(_) => StatusCode::INTERNAL_SERVER_ERROR,
             Self::Refused(refusal) => match refusal {
-                Refusal::AdminOnly { .. } | Refusal::NotOwner { .. } => StatusCode::FORBIDDEN,
+                Refusal::UnknownToken | Refusal::ExpiredToken(_) => StatusCode::UNAUTHORIZED,
+                Refusal::NeedsRole { .. } | Refusal::NotOwner { .. } => StatusCode::FORBIDDEN,
                 Refusal::NotMember { .. } | Refusal::NotManager { .. } => StatusCode::FORBIDDEN,
                 Refusal::NoSuchJob(_) | Refusal::Unknown { .. } => StatusCode::NOT_FOUND,
                 Refusal::Invalid { .. } | Refusal::NeverFits { .. } => StatusCode::UNPROCESSABLE_ENTITY,
@@ -134,9 +172,9 @@ impl FromRequestParts<Replica> for Caller {
             let leader =
                 replica.consensus.leader().filter(|leader| leader != replica.consensus.me()).ok_or(Unavailable)?;
             let path = request.uri.path_and_query().map_or("/", |path| path.as_str());
-            return Err(ApiError::Elsewhere { url: format!("http://{}{path}", leader.api) });
+            return Err(ApiError::Elsewhere { url: format!("{}{path}", leader.api) });
         };
-        Ok(Self { author: authenticate(&request.headers, &office.consensus.state())?, office })
+        Ok(Self { author: authenticate(request, &office.consensus.state(), office.consensus.now())?, office })
     }
 }
 
@@ -150,10 +188,14 @@ impl Caller {
     }
 }
 
-fn authenticate(headers: &HeaderMap, state: &State) -> Result<Author, ApiError> {
-    let (scheme, token) =
-        headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' ')).unzip();
-    let token = token.filter(|_| scheme.is_some_and(|scheme| scheme.eq_ignore_ascii_case("bearer")));
-    let credential = token.and_then(|token| state.credential(&Token(token.trim().into()).digest()));
-    credential.cloned().map(Author::User).ok_or(ApiError::Unauthenticated)
+/// A viewer gets no further than this with anything but a GET. What the other roles may do, `apply` decides.
+fn authenticate(request: &Parts, state: &State, now: Timestamp) -> Result<Author, Refusal> {
+    let offered = request.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    let (_, token) =
+        offered.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or(Refusal::UnknownToken)?;
+    let author = Author::User(state.credential(&Token(token.trim().into()).digest(), now)?);
+    if !request.method.is_safe() {
+        author.require(Role::User, "change anything")?;
+    }
+    Ok(author)
 }

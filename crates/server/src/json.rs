@@ -3,6 +3,7 @@
 //! These are public and kept for ever: fields are only ever added. They are apart from the stored types, so that each
 //! can change without the other.
 
+mod access;
 mod budgets;
 mod fleet;
 mod jobs;
@@ -10,7 +11,7 @@ mod services;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::{budgets::*, fleet::*, jobs::*, services::*};
+pub use self::{access::*, budgets::*, fleet::*, jobs::*, services::*};
 
 /// The body of every answer that is not a success.
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -2,20 +2,22 @@
 
 use std::{collections::BTreeMap, io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
-use axum::serve::ListenerExt;
+use metrics_exporter_prometheus::PrometheusHandle;
 use slotwise_consensus::{Consensus, Failure, Member};
-use slotwise_model::ReplicaName;
-use slotwise_rpc::{Purpose, accept, supervision::Supervised};
-use tokio::{
-    net::{TcpListener, TcpStream},
-    runtime::Handle,
-    sync::watch,
-    time::timeout,
-};
+use slotwise_model::{ReplicaName, host_and_port};
+use slotwise_rpc::{Authority, Dialler, Gate, Renewing, supervision::Supervised};
+use tokio::{net::TcpListener, runtime::Handle, sync::watch, time::timeout};
 
-use crate::{agents, api, leader::Leader, office::Office, telemetry};
+use crate::{api, https, leader::Leader, office::Office, rpc_port, telemetry};
 
 pub struct Settings {
+    pub authority: Authority,
+    /// Of the certificates that it signs, for itself and for nodes.
+    pub certificate_life: Duration,
+    /// The files of the operator's own certificate for the API, and of its key.
+    pub api_certificate: Option<(PathBuf, PathBuf)>,
+    /// What others call this machine. It stands in for an address of 0.0.0.0.
+    pub host: String,
     pub folder: PathBuf,
     pub name: ReplicaName,
     pub api: SocketAddr,
@@ -27,10 +29,8 @@ pub struct Settings {
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServerError {
-    #[error(
-        "{0} is not a loopback address. Connections are not encrypted, so a replica listens only on 127.x.x.x or ::1"
-    )]
-    NotLoopback(SocketAddr),
+    #[error("cannot set up TLS: {0}")]
+    Tls(#[from] io::Error),
     #[error("cannot listen on {0}: {1}")]
     Listen(SocketAddr, io::Error),
     #[error(transparent)]
@@ -40,6 +40,9 @@ pub enum ServerError {
 #[derive(Clone)]
 pub(crate) struct Replica {
     pub consensus: Consensus,
+    pub authority: Arc<Authority>,
+    pub certificate_life: Duration,
+    pub metrics: PrometheusHandle,
     /// Open while this replica is the working leader.
     pub office: watch::Sender<Option<Arc<Office>>>,
 }
@@ -57,17 +60,53 @@ impl Replica {
 
 /// Serves until `shutdown`, or until the replica's disk fails it. Raft gets `raft_runtime` to itself.
 pub async fn run(settings: Settings, raft_runtime: Handle, shutdown: impl Future) -> Result<(), ServerError> {
-    let Settings { folder, name, api, rpc, peers, heartbeat, snapshot_every } = settings;
-    let (api_listener, rpc_listener, metrics) = (listen(api).await?, listen(rpc).await?, telemetry::install());
-    let member = Member { name, api: api.to_string(), rpc: rpc.to_string() };
-    let settings = slotwise_consensus::Settings { folder, member, peers, heartbeat, snapshot_every };
-    let consensus = Consensus::start(settings, raft_runtime).await?;
-    let replica = Replica { consensus: consensus.clone(), office: watch::Sender::new(None) };
-    let _leader = Supervised::spawn("leader", Leader(replica.clone())).await;
+    let Settings {
+        authority,
+        certificate_life,
+        api_certificate,
+        host,
+        folder,
+        name,
+        api,
+        rpc,
+        peers,
+        heartbeat,
+        snapshot_every,
+    } = settings;
+    let host_of =
+        |address: SocketAddr| if address.ip().is_unspecified() { host.clone() } else { address.ip().to_string() };
+    let (authority, hosts) = (Arc::new(authority), vec![host_of(api), host.clone(), "localhost".into()]);
+    let own = Renewing::from_authority(authority.clone(), hosts, certificate_life)?;
+    let api_tls = match api_certificate {
+        Some((chain, key)) => Some(Renewing::from_files(chain, key)?),
+        None => Some(own.clone()).filter(|_| !api.ip().is_loopback()),
+    };
+    let [api_address, rpc_address] = [api, rpc].map(|address| host_and_port(&host_of(address), address.port()));
+    let member = Member {
+        name,
+        api: format!("http{}://{api_address}", if api_tls.is_some() { "s" } else { "" }),
+        rpc: rpc_address,
+    };
+    let (gate, dialler) =
+        (Gate::new(authority.certificate(), own.clone())?, Dialler::replica(authority.certificate(), own)?);
 
-    let api_listener = api_listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-    tokio::spawn(axum::serve(api_listener, api::router(replica.clone(), metrics)).into_future());
-    tokio::spawn(serve_rpc(rpc_listener, replica));
+    let (api_listener, rpc_listener, metrics) = (listen(api).await?, listen(rpc).await?, telemetry::install());
+    let settings = slotwise_consensus::Settings { folder, member, dialler, peers, heartbeat, snapshot_every };
+    let consensus = Consensus::start(settings, raft_runtime).await?;
+    let replica = Replica {
+        consensus: consensus.clone(),
+        authority,
+        certificate_life,
+        metrics,
+        office: watch::Sender::new(None),
+    };
+    let _leader = Supervised::spawn("leader", Leader(replica.clone())).await;
+    tokio::spawn(https::serve(
+        api_listener,
+        api_tls.map(Renewing::api_acceptor).transpose()?,
+        api::router(replica.clone()),
+    ));
+    tokio::spawn(rpc_port::serve(rpc_listener, gate, replica));
     tracing::info!(%api, %rpc, "listening");
     tokio::select! {
         failure = consensus.failure() => Err(failure.into()),
@@ -79,26 +118,5 @@ pub async fn run(settings: Settings, raft_runtime: Handle, shutdown: impl Future
 }
 
 async fn listen(address: SocketAddr) -> Result<TcpListener, ServerError> {
-    if !address.ip().is_loopback() {
-        return Err(ServerError::NotLoopback(address));
-    }
     TcpListener::bind(address).await.map_err(|cause| ServerError::Listen(address, cause))
-}
-
-async fn serve_rpc(mut listener: TcpListener, replica: Replica) {
-    loop {
-        // axum's way of accepting waits out a lack of file descriptors.
-        let (stream, _) = axum::serve::Listener::accept(&mut listener).await;
-        let answering = answer(stream, replica.clone());
-        tokio::spawn(async { answering.await.inspect_err(|error| tracing::debug!(%error, "dropped a connection")) });
-    }
-}
-
-async fn answer(mut stream: TcpStream, replica: Replica) -> io::Result<()> {
-    match accept(&mut stream).await? {
-        Purpose::Peer => replica.consensus.serve_peer(stream.into_std()?),
-        Purpose::Control => agents::serve_control(stream, replica).await,
-        Purpose::Output => agents::take_output_line(stream, &replica).await?,
-    }
-    Ok(())
 }

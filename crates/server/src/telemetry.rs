@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
+use axum::extract::State;
 use metrics::gauge;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
-use slotwise_state::{Presence, State};
+use slotwise_state::Presence;
+
+use crate::replica::Replica;
 
 const BUCKETS_SECONDS: [f64; 12] = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0];
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
@@ -23,7 +26,8 @@ pub(crate) fn install() -> PrometheusHandle {
 }
 
 /// Gauges of the state are read off it when they are asked for.
-pub(crate) fn render(handle: &PrometheusHandle, state: &State) -> String {
+pub(crate) async fn render(State(replica): State<Replica>) -> String {
+    let state = replica.consensus.state();
     let nodes = || state.nodes().values();
     let absent = nodes().filter(|node| node.presence != Presence::Up).count();
     gauge!("slotwise_jobs", "state" => "pending").set(state.pending().len() as f64);
@@ -34,5 +38,5 @@ pub(crate) fn render(handle: &PrometheusHandle, state: &State) -> String {
     gauge!("slotwise_gpus_held").set(nodes().map(|node| node.held_gpus().len()).sum::<u32>());
     gauge!("slotwise_gpus_quarantined").set(nodes().map(|node| node.quarantined().len()).sum::<u32>());
     gauge!("slotwise_nodes_held_back").set(state.held_back().count() as f64);
-    handle.render()
+    replica.metrics.render()
 }

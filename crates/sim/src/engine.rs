@@ -7,8 +7,8 @@ use std::{
 };
 
 use slotwise_model::{
-    AgentId, AttemptId, ClusterName, Contract, Exit, JobId, JobSpec, NodeName, Observed, Program, Report, Span,
-    Timestamp,
+    AgentId, AttemptId, ClusterName, Contract, Exit, JobId, JobSpec, NodeName, Observed, Program, Report, Role, Span,
+    Timestamp, TokenName,
 };
 use slotwise_planner::live::{Outlook, Planner, Strategy};
 use slotwise_state::{self as state, Author, Command, Credential, Decision, Entry, Refusal, State, Submission};
@@ -162,7 +162,9 @@ impl<'a> Engine<'a> {
             budget: job.budget.clone(),
             ..JobSpec::default()
         };
-        let author = job.user.clone().map_or(Author::Scheduler, |user| Author::User(Credential { user, admin: true }));
+        let author = job.user.clone().map_or(Author::Scheduler, |user| {
+            Author::User(Credential { user, role: Role::Admin, token: TokenName::login() })
+        });
         let submission = Submission { key: None, spec, environment: Arc::default() };
         match self.apply(author, Command::Submit(Box::new(submission))) {
             Ok(state::Outcome::Submitted(id)) => drop(self.owners.insert(id, Owner::Job(index))),

@@ -4,6 +4,7 @@
 //! replicas are asked to speak up if they become the leader, and the call moves to the one that does.
 
 use std::{
+    path::Path,
     sync::{
         Mutex,
         atomic::{AtomicBool, Ordering},
@@ -15,6 +16,7 @@ use futures::future::select_all;
 use reqwest::{Method, RequestBuilder, StatusCode, header::HeaderMap};
 use serde::{Serialize, de::DeserializeOwned};
 use slotwise_model::{JobId, Span};
+use slotwise_rpc::Token;
 use slotwise_server::json::{self, Problem};
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -36,6 +38,8 @@ pub enum ClientError {
          running, and that SLOTWISE_CONFIG names the right control plane. Running jobs are not affected"
     )]
     Unreachable { timeout: Span, replicas: String, last: String },
+    #[error("the login has expired, and cannot be renewed: {0:#}")]
+    Login(anyhow::Error),
     #[error("the answer is not what this version of Slotwise expects: {0}")]
     Malformed(#[from] serde_json::Error),
 }
@@ -45,6 +49,8 @@ pub struct Client {
     http: reqwest::Client,
     /// The address that last led.
     leader: Mutex<String>,
+    /// That of the file, until a login is renewed.
+    token: Mutex<Token>,
     /// Set for a command that waits for a job. Having once been answered, it outlasts any outage.
     patient: bool,
     answered: AtomicBool,
@@ -71,9 +77,14 @@ pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Res
 impl Client {
     pub fn new(config: Config) -> anyhow::Result<Self> {
         // The token goes only to the addresses in the file.
-        let http = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).build()?;
-        let leader = Mutex::new(config.replicas[0].clone());
-        Ok(Self { config, http, leader, patient: false, answered: AtomicBool::new(false) })
+        let http = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
+        // Reading the machine's own authorities takes longer than a call.
+        let http = match config.replicas.iter().any(|url| url.starts_with("https")) {
+            true => http.tls_certs_merge(config.authorities().unwrap_or_default()),
+            false => http.tls_certs_only([]),
+        };
+        let (leader, token) = (Mutex::new(config.replicas[0].clone()), Mutex::new(config.token.clone()));
+        Ok(Self { config, http: http.build()?, leader, token, patient: false, answered: AtomicBool::new(false) })
     }
 
     pub fn patient(self) -> Self {
@@ -145,12 +156,15 @@ impl Client {
     ) -> Result<(HeaderMap, Vec<u8>), ClientError> {
         let timeout = self.config.timeout.unwrap_or(TIMEOUT_DEFAULT).min(Span::from_days(365));
         let (mut deadline, mut last) = (Instant::now() + timeout.into(), "no answer".to_string());
-        let mut may_have_arrived = false;
+        let (mut may_have_arrived, mut renewed) = (false, false);
         loop {
             let target = self.leader.lock().unwrap().clone();
-            let request = self.http.request(method.clone(), format!("http://{target}/v1/{path}"));
+            let request = self
+                .http
+                .request(method.clone(), format!("{target}/v1/{path}"))
+                .bearer_auth(&self.token.lock().unwrap().0);
             let attempt = async {
-                let response = fill(request.bearer_auth(&self.config.token.0)).send().await?;
+                let response = fill(request).send().await?;
                 Ok::<_, reqwest::Error>((response.status(), response.headers().clone(), response.bytes().await?))
             };
             let second_opinion = async {
@@ -167,6 +181,11 @@ impl Client {
                         }
                         Ok(Ok((StatusCode::TEMPORARY_REDIRECT | StatusCode::SERVICE_UNAVAILABLE, ..))) => {
                             last = format!("{target} is up, but does not lead");
+                        }
+                        Ok(Ok((StatusCode::UNAUTHORIZED, ..))) if !renewed && let Some(socket) = &self.config.login => {
+                            renewed = true;
+                            self.renew_login(socket).await.map_err(ClientError::Login)?;
+                            continue;
                         }
                         // The try whose answer was lost has done it.
                         Ok(Ok((StatusCode::NOT_FOUND, headers, _))) if method == Method::DELETE && may_have_arrived => {
@@ -205,10 +224,18 @@ impl Client {
         }
     }
 
+    async fn renew_login(&self, socket: &Path) -> anyhow::Result<()> {
+        let renewed = Config::log_in(socket).await?;
+        *self.token.lock().unwrap() = renewed.token.clone();
+        // A home that is full or read-only costs only a login for each command.
+        let _ = Config::path().map(|path| self.config.renewed(renewed).write(&path));
+        Ok(())
+    }
+
     /// The first replica, other than `except`, to say that it leads. This waits for as long as it takes.
     async fn find_leader(&self, except: Option<&String>) -> String {
         let ask = async |address: &String| loop {
-            let request = self.http.get(format!("http://{address}/v1/leader?wait=true")).timeout(2 * LONG_POLL);
+            let request = self.http.get(format!("{address}/v1/leader?wait=true")).timeout(2 * LONG_POLL);
             if Some(address) == except {
                 std::future::pending().await
             } else if request.send().await.is_ok_and(|response| response.status().is_success()) {

@@ -2,6 +2,7 @@
 
 mod agent;
 mod apply;
+mod audit;
 mod budgets;
 mod demo;
 mod dev;
@@ -39,6 +40,10 @@ pub enum Command {
     /// Run a control plane with simulated GPUs on this machine
     Dev(dev::Args),
 
+    /// Get a token as your Unix user, on a login node
+    Login(token::LoginArgs),
+    /// Show whom your token speaks for
+    Whoami(Format),
     /// Queue a job, and print its id
     Submit(Box<submit::Args>),
     /// Queue a job, show its output, and exit with its code
@@ -61,8 +66,8 @@ pub enum Command {
     /// Remove a service, a budget or a node
     #[command(subcommand)]
     Delete(apply::Delete),
-    /// List changes to the policy, budgets and services, and who made them
-    Changes(Format),
+    /// List who changed what
+    Audit(audit::Args),
     /// List services, with their replicas and demand
     Services(Format),
     /// Tell a service its demand, now or in the past
@@ -89,18 +94,18 @@ pub enum Command {
     Undrain { node: NodeName },
     /// Raise a fault on a simulated GPU
     Inject(nodes::InjectArgs),
-    /// Act on a node
+    /// Let nodes join, mark login nodes, revoke or give up a node
     #[command(subcommand)]
     Node(nodes::NodeCommand),
     /// Manage tokens
     #[command(subcommand)]
     Token(token::Command),
-    /// Found a control plane, once
+    /// Found a control plane and its certificate authority, once
     Init(init::Args),
     /// Run a replica of the control plane
-    Server(server::Args),
+    Server(Box<server::Args>),
     /// Run a node's agent
-    Agent(agent::Args),
+    Agent(Box<agent::Args>),
     #[command(hide = true)]
     Shim { folder: PathBuf },
 
@@ -119,6 +124,8 @@ impl Command {
         match self {
             Self::Demo => demo::run(),
             Self::Dev(args) => dev::run(args),
+            Self::Login(args) => token::login(args),
+            Self::Whoami(format) => token::whoami(format),
             Self::Submit(args) => submit::run(*args),
             Self::Run(args) => run::run(*args),
             Self::Wait(args) => wait::run(args),
@@ -129,7 +136,7 @@ impl Command {
             Self::Estimate(args) => estimate::run(*args),
             Self::Apply(args) => apply::run(args),
             Self::Delete(target) => apply::delete(target),
-            Self::Changes(format) => apply::changes(format),
+            Self::Audit(args) => audit::run(args),
             Self::Services(format) => services::run(format),
             Self::Demand(args) => services::demand(args),
             Self::Forecast(args) => forecast::run(args),
@@ -145,8 +152,8 @@ impl Command {
             Self::Node(command) => nodes::node(command),
             Self::Token(command) => token::run(command),
             Self::Init(args) => init::run(args),
-            Self::Server(args) => server::run(args),
-            Self::Agent(args) => agent::run(args),
+            Self::Server(args) => server::run(*args),
+            Self::Agent(args) => agent::run(*args),
             Self::Shim { folder } => Ok(slotwise_agent::shim::run(folder)?),
             Self::Plan(args) => plan::run(args),
             Self::Simulate(args) => simulate::run(args),

@@ -13,10 +13,12 @@ use futures::future::{join_all, try_join_all};
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 use slotwise_files::Document;
-use slotwise_model::{ClusterName, GpuType};
-use slotwise_server::{Token, json};
+use slotwise_model::{ClusterName, GpuType, Span};
+use slotwise_rpc::Token;
+use slotwise_server::json;
 use tokio::{
     process::Command,
+    sync::SetOnce,
     time::{Instant, sleep},
 };
 
@@ -26,6 +28,7 @@ use crate::{
     config::{Config, write_private},
 };
 
+const AUTHORITY: &str = "authority.pem";
 const REPLICAS: usize = 3;
 /// Below the ports that jobs get, and below those of outgoing connections.
 const PORTS: std::ops::Range<u16> = 10_000..20_000;
@@ -54,6 +57,8 @@ pub struct Sandbox {
     folder: PathBuf,
     layout: Layout,
     memory: Memory,
+    /// Agents start once there is one.
+    join_token: SetOnce<Token>,
     _lock: File,
 }
 
@@ -66,17 +71,25 @@ impl Sandbox {
         let path = folder.join("dev.toml");
         let mut memory = match path.exists() {
             true => Document::toml(&path)?.parse()?,
-            false => Memory { version: 1, token: found(&folder.join(replica_name(0)), None)?, ports: Vec::new() },
+            false => Memory {
+                version: 1,
+                token: found(&folder.join(replica_name(0)), &folder.join(AUTHORITY), None, Span::FOREVER)?.0,
+                ports: Vec::new(),
+            },
         };
         memory.ports = free_ports(&memory.ports)?;
         write_private(&path, &toml::to_string(&memory)?)?;
-        let sandbox = Self { folder, layout, memory, _lock: lock };
+        let sandbox = Self { folder, layout, memory, join_token: SetOnce::new(), _lock: lock };
         sandbox.withdraw_config();
         Ok(sandbox)
     }
 
     pub fn config(&self) -> Config {
-        Config::new(self.memory.token.clone(), (0..REPLICAS).map(|index| self.address(index)).collect())
+        Config::new(
+            self.memory.token.clone(),
+            (0..REPLICAS).map(|index| format!("http://{}", self.address(index))).collect(),
+            None,
+        )
     }
 
     pub fn config_path(&self) -> PathBuf {
@@ -138,6 +151,9 @@ impl Sandbox {
             let log = File::options().create(true).append(true).open(home.join("stderr.log"))?;
             let mut command = Command::new(std::env::current_exe()?);
             command.args(&child.arguments).args(["--with-parent", "--name", &child.name, "--dir"]).arg(&home);
+            if child.arguments[0] == "agent" {
+                command.env("SLOTWISE_JOIN", &self.join_token.wait().await.0);
+            }
             // In a group of its own, so that Ctrl-C reaches only this process, which stops everything in order.
             command.process_group(0).stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
             let process =
@@ -154,7 +170,13 @@ impl Sandbox {
 
     async fn until_ready(&self) -> anyhow::Result<()> {
         let (client, started) = (Client::new(self.config())?, Instant::now());
+        let wanted = json::NewJoinToken { name: "dev".parse()?, node: None, expires: None };
         loop {
+            if !self.join_token.initialized()
+                && let Ok(json::IssuedToken { token }) = client.post("join-tokens", &wanted).await
+            {
+                let _ = self.join_token.set(token);
+            }
             if let (Ok(status), Ok(nodes)) =
                 (client.get::<json::Status>("status").await, client.get::<Vec<json::Node>>("nodes").await)
             {
@@ -184,6 +206,7 @@ impl Sandbox {
     fn replica_arguments(&self, index: usize) -> Vec<String> {
         let own = [
             "server".into(),
+            format!("--authority={}", self.folder.join(AUTHORITY).display()),
             format!("--api={}", self.address(index)),
             format!("--rpc={}", self.address(REPLICAS + index)),
         ];

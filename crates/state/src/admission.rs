@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use slotwise_model::{
     BudgetPath, ClusterName, Clusters, Contract, Digest, Environment, Image, JobId, JobSpec, JobState, NodeSpec,
-    Program, Shape, Span, UserName,
+    Program, Role, Shape, Span, UserName,
 };
 
 use crate::{
@@ -80,7 +80,7 @@ impl State {
     }
 
     pub(crate) fn protect(&mut self, author: &Author, id: JobId, up_to: Span) -> Result<Outcome, Refusal> {
-        author.require_admin("lengthen a job's protection")?;
+        author.require(Role::Operator, "lengthen a job's protection")?;
         let state = self.job(id)?.state;
         if state.has_ended() {
             return Err(Refusal::WrongState { job: id, state });
@@ -130,7 +130,7 @@ impl State {
     pub(crate) fn check_membership(&self, author: &Author, budget: Option<&BudgetPath>) -> Result<(), Refusal> {
         let Some(budget) = budget else { return Ok(()) };
         self.budgets.get(budget)?;
-        let allowed = author.is_admin() || self.budgets.admits(&author.name(), budget);
+        let allowed = author.role() == Role::Admin || self.budgets.admits(&self.aliases(&author.name()), budget);
         if allowed { Ok(()) } else { Err(Refusal::NotMember { user: author.name(), budget: budget.clone() }) }
     }
 

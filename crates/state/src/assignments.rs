@@ -44,7 +44,7 @@ impl State {
     fn launch(&self, node: &Node, id: AttemptId, holding: &Holding) -> Option<Launch> {
         let job = self.jobs.get(&id.job).filter(|_| holding.leaves_by.is_none())?;
         let attempt = job.attempt(id.number)?;
-        let mut environment = self.environments[&job.environment].0.clone();
+        let mut environment = self.environment(job).clone();
         if let Some(reason) = job.attempt(id.number - 1).and_then(|last| last.account_of_stop()) {
             Arc::make_mut(&mut environment).0.insert("SLOTWISE_RESTART_REASON".into(), reason);
         }

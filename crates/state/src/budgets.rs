@@ -1,8 +1,10 @@
 //! The tree of budgets.
 
+use std::collections::BTreeSet;
+
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
-use slotwise_model::{BudgetPath, BudgetSpec, Span, UserName};
+use slotwise_model::{BudgetPath, BudgetSpec, Principal, Span};
 
 use crate::Refusal;
 
@@ -33,14 +35,17 @@ impl Budgets {
         path.map(BudgetPath::lineage).into_iter().flatten().filter_map(|path| self.0.get(&path))
     }
 
-    pub fn admits(&self, user: &UserName, path: &BudgetPath) -> bool {
+    /// `aliases` are a user and their groups.
+    pub fn admits(&self, aliases: &BTreeSet<Principal>, path: &BudgetPath) -> bool {
         let related = |budget: &&BudgetSpec| budget.name.covers(path) || path.covers(&budget.name);
         self.iter().filter(related).all(|budget| budget.members.is_empty())
-            || self.lineage(Some(path)).any(|budget| budget.members.contains(user) || budget.managers.contains(user))
+            || self
+                .lineage(Some(path))
+                .any(|budget| !budget.members.is_disjoint(aliases) || !budget.managers.is_disjoint(aliases))
     }
 
-    pub fn is_managed_by(&self, user: &UserName, path: Option<&BudgetPath>) -> bool {
-        self.lineage(path).any(|budget| budget.managers.contains(user))
+    pub fn is_managed_by(&self, aliases: &BTreeSet<Principal>, path: Option<&BudgetPath>) -> bool {
+        self.lineage(path).any(|budget| !budget.managers.is_disjoint(aliases))
     }
 
     pub(crate) fn max_min_runtime(&self, path: Option<&BudgetPath>) -> Option<Span> {

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use slotwise_model::{
     AgentId, AttemptId, BudgetPath, ControlPlaneId, Digest, Environment, Fault, GpuSet, JobId, JobSpec, Manifest,
-    NodeName, NodeSpec, Report, ServiceName, Span, Timestamp, UserName,
+    NodeName, NodeSpec, Report, Role, ServiceName, Span, Timestamp, TokenName, UserName,
 };
 
-use crate::{Difference, Refusal, Reservation};
+use crate::{Difference, Login, NewGrant, Refusal, Reservation};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
@@ -29,7 +29,8 @@ pub enum Author {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Credential {
     pub user: UserName,
-    pub admin: bool,
+    pub role: Role,
+    pub token: TokenName,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -37,12 +38,28 @@ pub enum Command {
     /// The first command of a control plane. Any later one changes nothing.
     Found {
         id: ControlPlaneId,
-        token: Digest,
-        founder: UserName,
+        founder: NewGrant,
     },
-    AddToken {
+    AddToken(NewGrant),
+    Login(Login),
+    /// With no name, all of the user's.
+    RevokeTokens {
+        user: UserName,
+        name: Option<TokenName>,
+    },
+    /// As `Join`, for an agent that has shown a join token.
+    Enrol {
         token: Digest,
-        credential: Credential,
+        node: NodeName,
+        agent: AgentId,
+        spec: NodeSpec,
+    },
+    RevokeNode {
+        node: NodeName,
+    },
+    LetVouch {
+        node: NodeName,
+        vouches: bool,
     },
     Submit(Box<Submission>),
     Cancel {
@@ -173,17 +190,27 @@ impl Author {
         }
     }
 
-    pub(crate) fn is_admin(&self) -> bool {
-        matches!(self, Self::Scheduler | Self::User(Credential { admin: true, .. }))
+    pub fn role(&self) -> Role {
+        match self {
+            Self::Scheduler => Role::Admin,
+            Self::User(credential) => credential.role,
+        }
     }
 
-    pub(crate) fn require_admin(&self, action: &'static str) -> Result<(), Refusal> {
-        if self.is_admin() { Ok(()) } else { Err(Refusal::AdminOnly { action }) }
+    pub(crate) fn token(&self) -> Option<&TokenName> {
+        match self {
+            Self::Scheduler => None,
+            Self::User(credential) => Some(&credential.token),
+        }
     }
 
-    /// Refuses anyone but `owner` and the admins.
-    pub fn require_owner(&self, owner: &UserName, of: impl ToString) -> Result<(), Refusal> {
-        let allowed = self.is_admin() || self.name() == *owner;
-        if allowed { Ok(()) } else { Err(Refusal::NotOwner { what: of.to_string(), owner: owner.clone() }) }
+    pub fn require(&self, least: Role, action: &'static str) -> Result<(), Refusal> {
+        if self.role() >= least { Ok(()) } else { Err(Refusal::NeedsRole { least, action }) }
+    }
+
+    /// Refuses anyone but `owner`, and those whose role is `others` or higher.
+    pub fn require_owner(&self, owner: &UserName, others: Role, of: impl ToString) -> Result<(), Refusal> {
+        let allowed = self.role() >= others || self.name() == *owner;
+        if allowed { Ok(()) } else { Err(Refusal::NotOwner { what: of.to_string(), owner: owner.clone(), others }) }
     }
 }

@@ -1,12 +1,11 @@
-//! Changing the policy, the budgets and the services, and keeping a record of who changed what.
+//! Changing the policy, the budgets and the services.
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use slotwise_model::{
-    BudgetPath, BudgetSpec, Clusters, Contract, JobId, Manifest, NodeName, Policy, ServiceName, ServiceSpec, Span,
-    Timestamp, UserName,
+    BudgetPath, BudgetSpec, Clusters, Contract, JobId, Manifest, NodeName, Policy, Role, ServiceName, ServiceSpec, Span,
 };
 
 use crate::{
@@ -16,7 +15,6 @@ use crate::{
     starting::PORTS_PER_ATTEMPT,
 };
 
-const CHANGES_KEPT: usize = 10_000;
 const BUDGETS_MAX: usize = 10_000;
 const SERVICES_MAX: usize = 1000;
 const REPLICAS_MAX: u32 = 100_000;
@@ -28,13 +26,6 @@ pub struct Difference {
     pub field: Option<String>,
     pub before: Option<String>,
     pub after: Option<String>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Change {
-    pub at: Timestamp,
-    pub by: UserName,
-    pub difference: Difference,
 }
 
 impl State {
@@ -56,20 +47,22 @@ impl State {
         require(draft.budgets.0.len() <= BUDGETS_MAX, "budgets", format_args!("the most is {BUDGETS_MAX}"))?;
         require(draft.services.len() <= SERVICES_MAX, "services", format_args!("the most is {SERVICES_MAX}"))?;
         *self = draft;
-        Ok(self.record(author, differences))
+        Ok(self.changed(differences))
     }
 
     fn set_policy(&mut self, author: &Author, newer: &Policy) -> Result<Vec<Difference>, Refusal> {
         let policy = self.policy.overlaid(newer);
         let differences = compare("policy", Some(&*self.policy), Some(&policy));
         if !differences.is_empty() {
-            author.require_admin("change the policy")?;
+            author.require(Role::Admin, "change the policy")?;
         }
         let lookback = Span::from_secs(1)..=Span::from_days(90);
         require(lookback.contains(&policy.lookback()), "policy.lookback", "give 1s to 90d: fairness needs a window")?;
         for (field, span) in [("lost_after", policy.lost_after()), ("start_timeout", policy.start_timeout())] {
             require(span > Span::ZERO, format_args!("policy.{field}"), "it is 0: give a longer time, or `never`")?;
         }
+        let login_life = Span::from_secs(1)..=Span::from_days(7);
+        require(login_life.contains(&policy.login_life()), "policy.login_life", "give 1s to 7d")?;
         for (gpu_type, weight) in &policy.gpu_weights {
             require(
                 (0.001..=1000.0).contains(weight),
@@ -92,12 +85,12 @@ impl State {
             let problem = format_args!("its parent {parent} does not exist: add a [[budgets]] table for it");
             require(self.budgets.0.contains_key(&parent), &subject, problem)?;
         }
-        if old != Some(budget) && !author.is_admin() {
-            let user = author.name();
+        if old != Some(budget) && author.role() < Role::Admin {
+            let user = self.aliases(&author.name());
             let refuse = |what| Err(Refusal::NotManager { user: author.name(), budget: name.clone(), what });
             // Protection costs other teams, so it stays with the admins.
             if old.and_then(|old| old.max_min_runtime) != budget.max_min_runtime {
-                return Err(Refusal::AdminOnly { action: "set a budget's max_min_runtime" });
+                return Err(Refusal::NeedsRole { least: Role::Admin, action: "set a budget's max_min_runtime" });
             }
             let same_share =
                 old.is_some_and(|old| (old.share, &old.cluster_shares) == (budget.share, &budget.cluster_shares));
@@ -117,7 +110,9 @@ impl State {
         let subject = format!("service {}", spec.name);
         let old = self.services.get(&spec.name).cloned();
         // A service outranks every unprotected job and is never preempted, so it would be a way round any budget.
-        author.require_admin("make or change a service")?;
+        author.require(Role::Operator, "make or change a service")?;
+        // It runs as its owner.
+        old.as_ref().map_or(Ok(()), |old| author.require_owner(&old.owner, Role::Admin, &subject))?;
         self.check_membership(author, spec.budget.as_ref())?;
         check_service(spec).map_err(|refusal| Refusal::invalid(&subject, refusal))?;
         let named = spec.cluster.clone().or_else(|| old.as_ref().map(|old| old.cluster.clone()));
@@ -153,12 +148,12 @@ impl State {
             Target::Budget(name) => self.delete_budget(author, name)?,
             Target::Node(name) => self.delete_node(author, name)?,
         };
-        Ok(self.record(author, differences))
+        Ok(self.changed(differences))
     }
 
     fn delete_service(&mut self, author: &Author, name: &ServiceName) -> Result<Vec<Difference>, Refusal> {
         let (service, subject) = (self.service(name)?.clone(), format!("service {name}"));
-        author.require_owner(&service.owner, &subject)?;
+        author.require_owner(&service.owner, Role::Operator, &subject)?;
         for &replica in &service.replicas {
             self.withdraw(replica, StopCause::Retired);
         }
@@ -168,7 +163,9 @@ impl State {
 
     fn delete_budget(&mut self, author: &Author, name: &BudgetPath) -> Result<Vec<Difference>, Refusal> {
         let what = format!("budget {}", self.budgets.get(name)?.name);
-        if !author.is_admin() && !self.budgets.is_managed_by(&author.name(), name.parent().as_ref()) {
+        if author.role() < Role::Admin
+            && !self.budgets.is_managed_by(&self.aliases(&author.name()), name.parent().as_ref())
+        {
             return Err(Refusal::NotManager { user: author.name(), budget: name.clone(), what: "the existence" });
         }
         let children = self.budgets.children(Some(name)).map(|child| format!("budget {}", child.name));
@@ -186,7 +183,7 @@ impl State {
     }
 
     fn delete_node(&mut self, author: &Author, name: &NodeName) -> Result<Vec<Difference>, Refusal> {
-        author.require_admin("delete a node")?;
+        author.require(Role::Operator, "delete a node")?;
         let (node, what) = (self.node(name)?.clone(), format!("node {name}"));
         if node.presence == Presence::Up {
             return Err(Refusal::NodeIsUp(name.clone()));
@@ -200,14 +197,8 @@ impl State {
         Ok(compare(&what, Some(&node.spec), None))
     }
 
-    fn record(&mut self, author: &Author, differences: Vec<Difference>) -> Outcome {
+    fn changed(&mut self, differences: Vec<Difference>) -> Outcome {
         self.terms_revision = self.revision;
-        for difference in differences.iter().cloned() {
-            self.changes.push_back(Change { at: self.now, by: author.name(), difference });
-            if self.changes.len() > CHANGES_KEPT {
-                self.changes.pop_front();
-            }
-        }
         Outcome::Changed(differences)
     }
 }

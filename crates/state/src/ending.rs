@@ -1,6 +1,6 @@
 //! From the order to stop, or a rank's exit, to what becomes of the job.
 
-use slotwise_model::{AttemptId, Exit, JobId, JobState, NodeName, Span, Timestamp};
+use slotwise_model::{AttemptId, Exit, JobId, JobState, NodeName, Role, Span, Timestamp};
 
 use crate::{Attempt, Author, Job, Outcome, Presence, Rank, Refusal, Service, State, Stop, StopCause};
 
@@ -14,7 +14,8 @@ const QUICK_FAULTS_MAX: usize = 6;
 impl State {
     /// Cancelling a job that has ended changes nothing, so that a retry is safe.
     pub(crate) fn cancel(&mut self, author: &Author, ids: &[JobId]) -> Result<Outcome, Refusal> {
-        ids.iter().try_for_each(|&id| author.require_owner(&self.job(id)?.owner, format_args!("job {id}")))?;
+        ids.iter()
+            .try_for_each(|&id| author.require_owner(&self.job(id)?.owner, Role::Operator, format_args!("job {id}")))?;
         for &id in ids {
             self.withdraw(id, StopCause::Cancelled { by: author.name() });
         }

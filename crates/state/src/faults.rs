@@ -1,6 +1,8 @@
 //! What a GPU's fault does to the GPU and to the job on it, and what becomes of a job that hangs.
 
-use slotwise_model::{AttemptId, Fault, FaultClass, GpuSet, HealthReport, Incident, NodeName, Span, simulated_uuid};
+use slotwise_model::{
+    AttemptId, Fault, FaultClass, GpuSet, HealthReport, Incident, NodeName, Role, Span, simulated_uuid,
+};
 
 use crate::{Attempt, Author, Job, Node, Outcome, Quarantine, Refusal, State, StopCause, refusal::require};
 
@@ -28,7 +30,7 @@ impl State {
         gpu: u32,
         fault: Fault,
     ) -> Result<Outcome, Refusal> {
-        author.require_admin("inject a fault")?;
+        author.require(Role::Operator, "inject a fault")?;
         let node = self.node(name)?;
         require(
             node.spec.simulated,

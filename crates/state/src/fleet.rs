@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use slotwise_model::{AgentId, AttemptId, Exit, GpuSet, NodeName, NodeSpec, Observed, Report, Span, Timestamp};
+use slotwise_model::{AgentId, AttemptId, Exit, GpuSet, NodeName, NodeSpec, Observed, Report, Role, Span, Timestamp};
 
-use crate::{Author, Drain, Health, Node, Outcome, Presence, Refusal, State, StopCause, refusal::require};
+use crate::{Author, Drain, Health, Node, Outcome, Presence, Refusal, State, StopCause, Trust, refusal::require};
 
 const REASON_BYTES_MAX: usize = 1024;
 const ADDRESS_BYTES_MAX: usize = 253;
@@ -20,6 +20,7 @@ impl State {
         let mut node = Node {
             name: name.clone(),
             agent,
+            trust: Trust::default(),
             spec: spec.clone(),
             presence: Presence::Silent { since: self.now },
             drain: None,
@@ -37,7 +38,7 @@ impl State {
                 true if old.spec == *spec => return Ok(Outcome::Done),
 
                 false if !given_up => return Err(Refusal::NameTaken(name.clone())),
-                true => node.holdings = old.holdings.clone(),
+                true => (node.trust, node.holdings) = (old.trust, old.holdings.clone()),
                 false => old.holdings.keys().for_each(|&id| self.record_exit(name, id, &Exit::Vanished, Span::ZERO)),
             }
             // Indexes may now name other GPUs, so what runs there cannot be told from what is free.
@@ -73,12 +74,6 @@ impl State {
         let node = self.nodes.remove(name).expect("the caller checked");
         let (installed, available) = (i64::from(node.spec.gpus), i64::from(node.available_gpus()));
         self.ledger.resize(&node.spec.cluster, self.now, -installed, -available);
-    }
-
-    /// The node, if `agent` is the one that speaks for it.
-    pub fn node_of(&self, name: &NodeName, agent: AgentId) -> Result<&Arc<Node>, Refusal> {
-        self.node(name)
-            .and_then(|node| if node.agent == agent { Ok(node) } else { Err(Refusal::NameTaken(name.clone())) })
     }
 
     /// The part of a full report that this state does not know, if there is any. A heartbeat has none.
@@ -171,7 +166,7 @@ impl State {
     }
 
     pub(crate) fn declare_lost(&mut self, author: &Author, name: &NodeName) -> Result<Outcome, Refusal> {
-        author.require_admin("declare a node lost")?;
+        author.require(Role::Operator, "declare a node lost")?;
         let (Presence::Silent { since } | Presence::Lost { since, .. }) = self.node(name)?.presence else {
             return Err(Refusal::NodeIsUp(name.clone()));
         };
@@ -199,7 +194,7 @@ impl State {
         reason: &str,
         within: Span,
     ) -> Result<Outcome, Refusal> {
-        author.require_admin("drain a node")?;
+        author.require(Role::Operator, "drain a node")?;
         self.node(name)?;
         let problem = "say why in 1 to 1024 bytes, for whoever finds the node drained";
         require(!reason.trim().is_empty() && reason.len() <= REASON_BYTES_MAX, "reason", problem)?;
@@ -217,7 +212,7 @@ impl State {
     }
 
     pub(crate) fn undrain(&mut self, author: &Author, name: &NodeName) -> Result<Outcome, Refusal> {
-        author.require_admin("undrain a node")?;
+        author.require(Role::Operator, "undrain a node")?;
         self.node(name)?;
         self.return_to_service(name);
         Ok(Outcome::Done)

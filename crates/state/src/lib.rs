@@ -5,6 +5,7 @@
 //! persistent maps, so a clone costs nothing, and readers work on clones while commands go on being applied.
 
 // What the state holds.
+mod audit;
 mod budgets;
 mod job;
 mod ledger;
@@ -20,6 +21,7 @@ mod command;
 mod refusal;
 
 // How each command is applied.
+mod access;
 mod admission;
 mod configuring;
 mod deadlines;
@@ -29,12 +31,15 @@ mod fleet;
 mod launches;
 mod starting;
 mod trouble;
+mod trust;
 
 pub mod testing;
 
+pub use access::{Grant, Login, NewGrant, Power};
+pub use audit::Change;
 pub use budgets::Budgets;
 pub use command::{Author, Block, Command, Credential, Decision, Entry, Outcome, Submission, Target};
-pub use configuring::{Change, Difference};
+pub use configuring::Difference;
 pub use job::{Attempt, Claim, Job, Origin, Rank, Reservation, Stop, StopCause};
 pub use ledger::{Account, Capacity, Ledger, Meter};
 pub use node::{Drain, Health, Holding, Node, Presence, Quarantine, Trouble};
@@ -43,3 +48,4 @@ pub use runs::{PastRun, Traits};
 pub use service::Service;
 pub use standings::{Standing, Standings};
 pub use state::State;
+pub use trust::Trust;

@@ -7,10 +7,13 @@ use slotwise_model::{
     AgentId, AttemptId, Fault, FaultClass, GpuSet, JobId, NodeName, NodeSpec, Resources, Timestamp, UserName,
 };
 
+use crate::Trust;
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Node {
     pub name: NodeName,
     pub agent: AgentId,
+    pub trust: Trust,
     pub spec: NodeSpec,
     pub presence: Presence,
     pub drain: Option<Drain>,

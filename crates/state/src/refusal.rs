@@ -2,14 +2,25 @@
 
 use std::fmt::Display;
 
-use slotwise_model::{AttemptId, BudgetPath, JobId, JobState, NodeName, ServiceName, UserName};
+use slotwise_model::{AttemptId, BudgetPath, JobId, JobState, NodeName, Role, ServiceName, Timestamp, UserName};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
-    #[error("only an admin may {action}: ask one, or use an admin's token")]
-    AdminOnly { action: &'static str },
-    #[error("{what} belongs to {owner}: ask them, or an admin")]
-    NotOwner { what: String, owner: UserName },
+    #[error("the token is missing, unknown or revoked: run `slotwise login`, or ask an admin for another")]
+    UnknownToken,
+    #[error("the token expired at {0}: run `slotwise login`, or ask an admin for another")]
+    ExpiredToken(Timestamp),
+    #[error("node {0} was deleted, or another agent has its name: join again with a token from `slotwise node token`")]
+    NotEnrolled(NodeName),
+    #[error("node {0} is revoked: it can join again only with a new token from `slotwise node token`")]
+    Revoked(NodeName),
+    #[error("node {0} may not vouch for users: use a login node, or have an admin run `slotwise node vouch {0}`")]
+    NotVouching(NodeName),
+
+    #[error("it takes the role {least} to {action}: ask someone who has it; `slotwise whoami` shows yours")]
+    NeedsRole { least: Role, action: &'static str },
+    #[error("{what} belongs to {owner}: ask them, or an {others}")]
+    NotOwner { what: String, owner: UserName, others: Role },
     #[error("{user} is not a member of budget {budget}: ask its manager to add them to `members`")]
     NotMember { user: UserName, budget: BudgetPath },
     #[error("{user} may not change {what} of budget {budget}: ask an admin, or the manager of a budget above it")]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet, Vector};
 use serde::{Deserialize, Serialize};
-use slotwise_model::{ClusterName, JobId, ServiceName, ServiceSpec, Span, Timestamp, UserName};
+use slotwise_model::{ClusterName, JobId, Role, ServiceName, ServiceSpec, Span, Timestamp, UserName};
 
 use crate::{Author, Job, Outcome, Refusal, State, refusal::require};
 
@@ -90,7 +90,7 @@ impl State {
         name: &ServiceName,
         samples: &[(Timestamp, f32)],
     ) -> Result<(), Refusal> {
-        author.require_owner(&self.service(name)?.owner, format_args!("service {name}"))?;
+        author.require_owner(&self.service(name)?.owner, Role::Operator, format_args!("service {name}"))?;
         samples.iter().try_for_each(|(_, gpus)| {
             let problem = format_args!("{gpus} is not a demand: give a number of GPUs from 0 to {DEMAND_GPUS_MAX}");
             require((0.0..=DEMAND_GPUS_MAX).contains(gpus), "gpus", problem)

@@ -5,13 +5,13 @@ use std::{collections::BTreeSet, sync::Arc};
 use imbl::{OrdMap, OrdSet, Vector};
 use serde::{Deserialize, Serialize};
 use slotwise_model::{
-    AttemptId, ClusterName, ControlPlaneId, Digest, Environment, JobId, NodeName, Policy, ServiceName, Span, Timestamp,
-    UserName,
+    AttemptId, ClusterName, ControlPlaneId, Digest, Environment, JobId, NodeName, Policy, Principal, ServiceName, Span,
+    Timestamp, UserName,
 };
 
 use crate::{
-    Attempt, Author, Budgets, Change, Claim, Command, Credential, Entry, Job, Ledger, Node, Outcome, PastRun, Refusal,
-    Reservation, Service,
+    Attempt, Author, Budgets, Claim, Command, Entry, Grant, Job, Ledger, NewGrant, Node, Outcome, PastRun, Refusal,
+    Reservation, Service, audit::Trail, refusal::require,
 };
 
 /// The most protection that a job gets once budgets exist, unless an operator says otherwise.
@@ -23,12 +23,14 @@ pub struct State {
     pub(crate) epoch: u32,
     pub(crate) revision: u64,
     pub(crate) now: Timestamp,
-    pub(crate) tokens: OrdMap<Digest, Credential>,
+    pub(crate) tokens: OrdMap<Digest, Grant>,
+    /// As of each user's last login.
+    pub(crate) groups: OrdMap<UserName, Arc<BTreeSet<Principal>>>,
+    pub(crate) trail: Trail,
 
     pub(crate) policy: Arc<Policy>,
     pub(crate) budgets: Budgets,
     pub(crate) services: OrdMap<ServiceName, Arc<Service>>,
-    pub(crate) changes: Vector<Change>,
     pub(crate) terms_revision: u64,
     pub(crate) ledger: Ledger,
 
@@ -60,10 +62,21 @@ impl State {
     pub fn apply(&mut self, entry: &Entry) -> Result<Outcome, Refusal> {
         self.revision += 1;
         self.now = self.now.max(entry.at);
-        let author = &entry.author;
-        match &entry.command {
-            Command::Found { id, token, founder } => self.found(*id, *token, founder),
-            Command::AddToken { token, credential } => self.add_token(author, *token, credential),
+        let jobs_before = self.jobs_made;
+        let outcome = self.perform(&entry.author, &entry.command)?;
+        self.audit(&entry.author, &entry.command, &outcome, jobs_before);
+        Ok(outcome)
+    }
+
+    fn perform(&mut self, author: &Author, command: &Command) -> Result<Outcome, Refusal> {
+        match command {
+            Command::Found { id, founder } => self.found(*id, founder),
+            Command::AddToken(grant) => self.add_token(author, grant),
+            Command::Login(login) => self.login(login),
+            Command::RevokeTokens { user, name } => self.revoke_tokens(author, user, name.as_ref()),
+            Command::Enrol { token, node, agent, spec } => self.enrol(token, node, *agent, spec),
+            Command::RevokeNode { node } => self.revoke_node(author, node),
+            Command::LetVouch { node, vouches } => self.let_vouch(author, node, *vouches),
             Command::Submit(submission) => self.submit(author, submission).map(Outcome::Submitted),
             Command::Cancel { jobs } => self.cancel(author, jobs),
             Command::Protect { job, up_to } => self.protect(author, *job, *up_to),
@@ -83,17 +96,10 @@ impl State {
         }
     }
 
-    fn found(&mut self, id: ControlPlaneId, token: Digest, founder: &UserName) -> Result<Outcome, Refusal> {
-        if self.id.is_none() {
-            self.id = Some(id);
-            self.tokens.insert(token, Credential { user: founder.clone(), admin: true });
-        }
-        Ok(Outcome::Done)
-    }
-
-    fn add_token(&mut self, author: &Author, token: Digest, credential: &Credential) -> Result<Outcome, Refusal> {
-        author.require_admin("make tokens")?;
-        self.tokens.insert(token, credential.clone());
+    fn found(&mut self, id: ControlPlaneId, founder: &NewGrant) -> Result<Outcome, Refusal> {
+        require(self.id.is_none(), "control plane", "it has been founded")?;
+        self.id = Some(id);
+        self.keep_token(founder.clone());
         Ok(Outcome::Done)
     }
 }
@@ -120,10 +126,6 @@ impl State {
         self.now
     }
 
-    pub fn credential(&self, token: &Digest) -> Option<&Credential> {
-        self.tokens.get(token)
-    }
-
     pub fn policy(&self) -> &Policy {
         &self.policy
     }
@@ -134,11 +136,6 @@ impl State {
 
     pub fn ledger(&self) -> &Ledger {
         &self.ledger
-    }
-
-    /// Recent changes to the policy, budgets and services, oldest first.
-    pub fn changes(&self) -> &Vector<Change> {
-        &self.changes
     }
 
     pub fn services(&self) -> &OrdMap<ServiceName, Arc<Service>> {
@@ -169,6 +166,10 @@ impl State {
 
     pub fn job(&self, id: JobId) -> Result<&Arc<Job>, Refusal> {
         self.jobs.get(&id).ok_or(Refusal::NoSuchJob(id))
+    }
+
+    pub fn environment(&self, job: &Job) -> &Arc<Environment> {
+        &self.environments[&job.environment].0
     }
 
     pub fn attempt(&self, id: AttemptId) -> Option<&Attempt> {

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt::Debug, str::FromStr};
 
 use slotwise_model::{
     AgentId, AttemptId, Cpus, Exit, GpuSet, JobId, JobSpec, JobState, Manifest, Memory, NodeName, NodeSpec, Observed,
-    Program, Report, Shape, Span, Timestamp,
+    Program, Report, Role, Shape, Span, Timestamp, TokenName,
 };
 
 use crate::{Author, Block, Command, Credential, Decision, Entry, Job, Outcome, Refusal, State, Submission};
@@ -17,7 +17,7 @@ pub fn parse<T: FromStr<Err: Debug>>(text: &str) -> T {
 }
 
 pub fn user(name: &str) -> Author {
-    Author::User(Credential { user: parse(name), admin: false })
+    Author::User(Credential { user: parse(name), role: Role::User, token: TokenName::login() })
 }
 
 /// Nodes are named `n0`, `n1` and so on.

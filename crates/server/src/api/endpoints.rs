@@ -52,7 +52,7 @@ impl FromRequestParts<Replica> for Polled {
 
     async fn from_request_parts(request: &mut Parts, replica: &Replica) -> Result<Self, Self::Rejection> {
         let state = replica.consensus.current_state().ok_or(Unavailable)?;
-        authenticate(&request.headers, &state)?;
+        authenticate(request, &state, replica.consensus.now())?;
         let services = match Query::<Only>::try_from_uri(&request.uri)
             .map_err(|cause| Refusal::invalid("query", cause))?
             .0

@@ -9,10 +9,10 @@ use axum::{
 use slotwise_consensus::Unavailable;
 use slotwise_model::{Manifest, NodeName, Span};
 use slotwise_rpc::LONG_POLL;
-use slotwise_state::{Command, Credential, Difference, Entry, Node, Outcome, Presence, Refusal, Target};
+use slotwise_state::{Command, Difference, Entry, Node, Outcome, Presence, Refusal, Target};
 
 use super::{Answer, Caller, health};
-use crate::{Token, json, office::Contact, replica::Replica};
+use crate::{json, office::Contact, replica::Replica};
 
 /// Succeeds only on the working leader, so a client can ask every replica and go to the one that answers.
 pub(super) async fn leader(
@@ -63,6 +63,7 @@ pub(super) async fn nodes(Caller { office, .. }: Caller) -> Answer<Vec<json::Nod
 fn view(node: &Node, contact: Option<&Contact>) -> json::Node {
     let (spec, free) = (node.spec.clone(), node.free());
     let (state, silent_since) = match node.presence {
+        _ if node.trust.revoked_at.is_some() => (json::NodeState::Revoked, None),
         Presence::Silent { since } => (json::NodeState::Silent, Some(since)),
         Presence::Lost { since, .. } => (json::NodeState::Lost, Some(since)),
         Presence::Up if node.takes_work() => (json::NodeState::Ready, None),
@@ -93,6 +94,7 @@ fn view(node: &Node, contact: Option<&Contact>) -> json::Node {
         drain: drain.map(|it| json::Drain { reason: it.reason, by: it.by, since: it.since, deadline: it.deadline }),
         not_enforced: spec.unenforced,
         silent_since,
+        vouches: node.trust.vouches,
         clock_skew_s: contact.map(|contact| contact.skew_millis as f64 / 1000.0),
     }
 }
@@ -117,12 +119,6 @@ pub(super) async fn delete_node(caller: Caller, Path(node): Path<NodeName>) -> A
     caller.order(Command::Delete(Target::Node(node))).await
 }
 
-pub(super) async fn issue_token(caller: Caller, Json(new): Json<json::NewToken>) -> Answer<json::IssuedToken> {
-    let (token, credential) = (Token::generate()?, Credential { user: new.user, admin: new.admin });
-    caller.propose(Command::AddToken { token: token.digest(), credential }).await?;
-    Ok(Json(json::IssuedToken { token }))
-}
-
 pub(super) async fn apply(
     caller: Caller,
     Query(options): Query<json::ApplyOptions>,
@@ -144,17 +140,7 @@ pub(super) async fn apply(
     Ok(Json(differences.iter().map(view_difference).collect()))
 }
 
-pub(super) async fn changes(Caller { office, .. }: Caller) -> Answer<Vec<json::Change>> {
-    let state = office.read().await?;
-    let changes = state.changes().iter().map(|change| json::Change {
-        at: change.at,
-        by: change.by.clone(),
-        difference: view_difference(&change.difference),
-    });
-    Ok(Json(changes.collect()))
-}
-
-fn view_difference(difference: &Difference) -> json::Difference {
+pub(super) fn view_difference(difference: &Difference) -> json::Difference {
     let value =
         |text: &Option<String>| text.as_ref().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
     let Difference { subject, field, before, after } = difference;

@@ -7,7 +7,7 @@ use axum::{
     http::header,
     response::{IntoResponse, Response},
 };
-use slotwise_model::{JobId, NodeName};
+use slotwise_model::{JobId, NodeName, Role};
 use slotwise_rpc::{Chunk, LONG_POLL, OUTPUT_CHUNK_BYTES, OutputRange, within};
 use slotwise_state::{Refusal, State};
 use tokio::time::timeout;
@@ -25,7 +25,7 @@ pub(super) async fn read(
 ) -> Result<Response, ApiError> {
     let (office, state) = (&caller.office, caller.office.read().await?);
     let job = state.job(id)?;
-    caller.author.require_owner(&job.owner, format_args!("the output of job {id}"))?;
+    caller.author.require_owner(&job.owner, Role::Admin, format_args!("the output of job {id}"))?;
     let number = query.attempt.unwrap_or(job.attempts.len().max(1) as u32);
     let attempt = job.attempt(number).ok_or_else(|| Refusal::unknown("attempt", number, 1..=job.attempts.len()))?;
     let rank = query.rank as usize;

@@ -8,8 +8,6 @@ use slotwise_model::{
     ClusterName, Cpus, Fault, GpuType, JobId, Memory, NodeName, RackName, ReplicaName, Span, Timestamp, UserName,
 };
 
-use crate::Token;
-
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Status {
     pub leader: ReplicaName,
@@ -80,6 +78,8 @@ pub struct Node {
     pub not_enforced: Vec<String>,
     pub drain: Option<Drain>,
     pub silent_since: Option<Timestamp>,
+    /// Whether users may log in there.
+    pub vouches: bool,
     /// How far its clock is ahead of the control plane's.
     pub clock_skew_s: Option<f64>,
 }
@@ -94,6 +94,7 @@ pub enum NodeState {
     Drained,
     Silent,
     Lost,
+    Revoked,
 }
 
 impl fmt::Display for NodeState {
@@ -157,19 +158,6 @@ pub struct NewDrain {
     pub deadline: Option<Span>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct NewToken {
-    pub user: UserName,
-    #[serde(default)]
-    pub admin: bool,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct IssuedToken {
-    pub token: Token,
-}
-
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ApplyOptions {
@@ -183,12 +171,4 @@ pub struct Difference {
     pub field: Option<String>,
     pub before: serde_json::Value,
     pub after: serde_json::Value,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Change {
-    pub at: Timestamp,
-    pub by: UserName,
-    #[serde(flatten)]
-    pub difference: Difference,
 }

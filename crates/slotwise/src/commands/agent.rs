@@ -2,11 +2,15 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use slotwise_agent::{GpuSource, RunAs, Settings, Site};
 use slotwise_model::{ClusterName, Cpus, GpuSet, GpuType, Memory, NodeName, RackName, Span};
 
-use crate::{client::block_on, config::host_and_port, daemon::Daemon};
+use crate::{
+    client::block_on,
+    config::{LOGIN_SOCKET, host_and_port},
+    daemon::Daemon,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,6 +23,12 @@ pub struct Args {
     /// The RPC address of each replica
     #[arg(long = "replica", required = true, value_name = "HOST:PORT", value_delimiter = ',', value_parser = host_and_port)]
     replicas: Vec<String>,
+    /// From `slotwise node token`; needed until the node has joined. Other users can see a flag, and not the variable
+    #[arg(long, env = "SLOTWISE_JOIN", hide_env_values = true, value_name = "TOKEN")]
+    join: Option<String>,
+    /// Take `slotwise login` at this socket, once an admin has run `slotwise node vouch`
+    #[arg(long, value_name = "PATH", num_args = 0..=1, default_missing_value = LOGIN_SOCKET)]
+    login_socket: Option<PathBuf>,
     #[arg(long, default_value = "default")]
     cluster: ClusterName,
     /// Gangs are kept in as few racks as they can be
@@ -138,6 +148,14 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         name: args.name.map_or_else(|| host.parse(), Ok).context("the host name will not do: give --name")?,
         folder: args.dir,
         replicas: args.replicas,
+        // clap would repeat a mistyped secret in its error.
+        token: args
+            .join
+            .filter(|text| !text.is_empty())
+            .map(|text| text.parse())
+            .transpose()
+            .map_err(|why| anyhow!("--join: {why}"))?,
+        login_socket: args.login_socket,
         cluster: args.cluster,
         rack: args.rack,
         address: args.address.unwrap_or(host),

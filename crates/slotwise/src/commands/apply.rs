@@ -1,4 +1,4 @@
-//! `slotwise apply`, `delete` and `changes`: the policy, budgets and services.
+//! `slotwise apply` and `delete`: the policy, budgets and services.
 
 use std::path::{Path, PathBuf};
 
@@ -8,12 +8,12 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 use slotwise_files::{Document, series};
 use slotwise_model::{BudgetPath, BudgetSpec, Manifest, NodeName, Policy, ServiceName, ServiceSpec};
-use slotwise_server::json::{ApplyOptions, Change, Difference, Done};
+use slotwise_server::json::{ApplyOptions, Difference, Done};
 
 use super::services::{history_of, load_history};
 use crate::{
     client::{Client, with_client},
-    terminal::{Format, Table},
+    terminal::Format,
 };
 
 #[derive(clap::Args)]
@@ -119,9 +119,10 @@ pub fn print_differences(differences: &[Difference], format: Format) -> anyhow::
     })
 }
 
-fn describe(Difference { subject, field, before, after }: &Difference) -> String {
+pub fn describe(Difference { subject, field, before, after }: &Difference) -> String {
     let shown = |value: &Value| if value.is_null() { "unset".into() } else { value.to_string() };
     match field {
+        Some(field) if before.is_null() && !after.is_null() => format!("~ {subject}: {field} = {after}"),
         Some(field) => format!("~ {subject}: {field} {} -> {}", shown(before), shown(after)),
         None if before.is_null() => format!("+ {subject}"),
         None => format!("- {subject}"),
@@ -145,13 +146,4 @@ pub fn delete(target: Delete) -> anyhow::Result<()> {
         Delete::Node { name } => format!("nodes/{name}"),
     };
     with_client(async |client| Ok(client.call(Method::DELETE, &path, |request| request).await.map(|Done {}| ())?))
-}
-
-pub fn changes(format: Format) -> anyhow::Result<()> {
-    let changes: Vec<Change> = with_client(async |client| Ok(client.get("changes").await?))?;
-    format.print(&changes, || {
-        let mut table = Table::new(&["WHEN", "WHO", "WHAT"]);
-        changes.iter().for_each(|change| table.row(&[&change.at, &change.by, &describe(&change.difference)]));
-        table
-    })
 }

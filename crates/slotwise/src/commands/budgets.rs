@@ -1,7 +1,7 @@
 //! `slotwise budgets` and `budget set`: shares of GPU time.
 
 use anyhow::Context;
-use slotwise_model::{BudgetPath, BudgetSpec, ClusterName, Manifest, Priority, Span, UserName};
+use slotwise_model::{BudgetPath, BudgetSpec, ClusterName, Manifest, Principal, Priority, Span};
 use slotwise_server::json::{Budget, BudgetsQuery};
 
 use super::apply::{apply, print_differences};
@@ -65,14 +65,15 @@ pub struct SetArgs {
     /// Set the share for this cluster alone
     #[arg(long, requires = "share")]
     cluster: Option<ClusterName>,
+    /// Users, or Unix groups like @vision
     #[arg(long, value_name = "USERS", value_delimiter = ',')]
-    add_members: Vec<UserName>,
+    add_members: Vec<Principal>,
     #[arg(long, value_name = "USERS", value_delimiter = ',')]
-    remove_members: Vec<UserName>,
+    remove_members: Vec<Principal>,
     #[arg(long, value_name = "USERS", value_delimiter = ',')]
-    add_managers: Vec<UserName>,
+    add_managers: Vec<Principal>,
     #[arg(long, value_name = "USERS", value_delimiter = ',')]
-    remove_managers: Vec<UserName>,
+    remove_managers: Vec<Principal>,
     #[arg(long, value_name = "N")]
     max_gpus_per_user: Option<u32>,
     #[arg(long, value_name = "N")]

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use slotwise_model::{Fault, GpuSet, NodeName, Span};
-use slotwise_server::json::{Device, Done, Injection, NewDrain, Node};
+use slotwise_model::{Fault, GpuSet, NodeName, Span, TokenName};
+use slotwise_server::json::{Device, Done, Injection, IssuedToken, NewDrain, NewJoinToken, Node, Status, Vouching};
 
+use super::token::{print_token, require_unused, user_or_me};
 use crate::{
     client::with_client,
     terminal::{Format, Table, or_dash},
@@ -31,6 +32,7 @@ pub fn run(format: Format) -> anyhow::Result<()> {
         for node in &nodes {
             let health = or_dash(&node.devices.iter().map(|device| device.health).max());
             let notes = [
+                node.vouches.then(|| "users log in here".into()),
                 node.simulated.then(|| "simulated GPUs".into()),
                 node.drain.as_ref().map(|drain| format!("drained by {}: {}", drain.by, drain.reason)),
                 node.silent_since.map(|since| format!("silent since {since}")),
@@ -116,8 +118,47 @@ pub enum NodeCommand {
     ///
     /// If the node is in fact running them, a requeued job runs twice until the node is heard again.
     DeclareLost { node: NodeName },
+    /// Make a token with which agents join, and print it
+    Token {
+        /// Let only this node join with it [default: any number of nodes]
+        node: Option<NodeName>,
+        #[arg(long, default_value = "1d", value_name = "DURATION")]
+        expires: Span,
+        /// What `slotwise token list` and `revoke` call it
+        #[arg(long)]
+        name: Option<TokenName>,
+    },
+    /// Let a node's agent vouch for who its users are, so that `slotwise login` works there
+    ///
+    /// Root on that node can then be any user, and any operator.
+    Vouch {
+        node: NodeName,
+        /// Take that back
+        #[arg(long)]
+        off: bool,
+    },
+    /// Shut a node out at once. Its resumable jobs are requeued, and the others fail
+    Revoke { node: NodeName },
 }
 
-pub fn node(NodeCommand::DeclareLost { node }: NodeCommand) -> anyhow::Result<()> {
-    with_client(async |client| client.order(&format!("nodes/{node}/declare-lost"), &Done {}).await)
+pub fn node(command: NodeCommand) -> anyhow::Result<()> {
+    with_client(async |client| match command {
+        NodeCommand::DeclareLost { node } => client.order(&format!("nodes/{node}/declare-lost"), &Done {}).await,
+        NodeCommand::Vouch { node, off } => {
+            client.order(&format!("nodes/{node}/vouch"), &Vouching { vouches: !off }).await
+        }
+        NodeCommand::Revoke { node } => client.order(&format!("nodes/{node}/revoke"), &Done {}).await,
+        NodeCommand::Token { node, expires, name } => {
+            let name = name.unwrap_or(format!("join-{:08x}", getrandom::u32()?).parse()?);
+            require_unused(&client, &user_or_me(&client, None).await?, &name).await?;
+            let flag = node.as_ref().map(|node| format!(" --name {node}")).unwrap_or_default();
+            let IssuedToken { token } =
+                client.post("join-tokens", &NewJoinToken { name, node, expires: Some(expires) }).await?;
+            let replicas: Vec<_> =
+                client.get::<Status>("status").await?.replicas.into_iter().map(|replica| replica.rpc).collect();
+            eprintln!("On the node, with this token in $SLOTWISE_JOIN:");
+            eprintln!("  slotwise agent{flag} --dir /var/lib/slotwise/agent --replica {}", replicas.join(","));
+            print_token(&token)
+        }
+    })
 }

@@ -1,12 +1,13 @@
 //! `slotwise server`: one replica.
 
-use std::{net::SocketAddr, path::PathBuf};
+use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
 
 use anyhow::ensure;
 use slotwise_model::{ReplicaName, Span};
 use slotwise_server::Settings;
 use tokio::runtime::Builder;
 
+use super::init::read_authority;
 use crate::{
     config::host_and_port,
     daemon::{Daemon, allow_many_connections, termination},
@@ -19,18 +20,30 @@ pub struct Args {
     /// Where it keeps its log and snapshot
     #[arg(long)]
     dir: PathBuf,
-    /// Where to serve clients; loopback only
+    /// The file from `slotwise init`, the same on every replica
+    #[arg(long, default_value = "authority.pem", value_name = "FILE")]
+    authority: PathBuf,
+    /// Where to serve clients: HTTP on loopback, and HTTPS anywhere else
     #[arg(long, default_value = "127.0.0.1:7400", value_name = "IP:PORT")]
     api: SocketAddr,
-    /// Where to serve agents and other replicas; loopback only
+    /// Where to serve agents and other replicas
     #[arg(long, default_value = "127.0.0.1:7401", value_name = "IP:PORT")]
     rpc: SocketAddr,
-    /// A replica and its RPC address. All of them can be given the same list
+    /// A replica and its RPC address. Give all of them the same list: its own entry says what others call it
     #[arg(long = "peer", value_name = "NAME=HOST:PORT", value_delimiter = ',', value_parser = peer)]
     peers: Vec<(ReplicaName, String)>,
     /// The same on every replica, and longer than a round trip between them. A failover takes about six of these
     #[arg(long, default_value = "75ms", value_name = "DURATION")]
     heartbeat: Span,
+    /// Your own certificate for the API, with its chain. It is read again every minute
+    #[arg(long, requires = "api_key", value_name = "FILE")]
+    api_certificate: Option<PathBuf>,
+    /// Its key
+    #[arg(long, requires = "api_certificate", value_name = "FILE")]
+    api_key: Option<PathBuf>,
+    /// How long the certificates that it signs last. Each is renewed after a third of that
+    #[arg(long, default_value = "30d", value_name = "DURATION")]
+    certificate_life: Span,
     /// Log entries between snapshots
     #[arg(long, default_value_t = 10_000, value_name = "N", value_parser = clap::value_parser!(u64).range(10..=1_000_000))]
     snapshot_every: u64,
@@ -44,13 +57,43 @@ fn peer(text: &str) -> Result<(ReplicaName, String), String> {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let Args { name, dir, api, rpc, peers, heartbeat, snapshot_every, daemon } = args;
+    let Args {
+        name,
+        dir,
+        authority,
+        api,
+        rpc,
+        peers,
+        heartbeat,
+        api_certificate,
+        api_key,
+        certificate_life,
+        snapshot_every,
+        daemon,
+    } = args;
+    ensure!(
+        (Span::from_secs(5)..=Span::from_days(730)).contains(&certificate_life),
+        "--certificate-life: give 5s to 730d"
+    );
     ensure!((Span::from_millis(10)..=Span::from_secs(10)).contains(&heartbeat), "--heartbeat: give 10ms to 10s");
     ensure!(api.port() != 0 && rpc.port() != 0, "--api and --rpc need fixed ports, since others have to find them");
     daemon.start()?;
     allow_many_connections()?;
-    let (peers, heartbeat) = (peers.into_iter().collect(), heartbeat.into());
-    let settings = Settings { folder: dir, name, api, rpc, peers, heartbeat, snapshot_every };
+    let peers = BTreeMap::from_iter(peers);
+    let listed = peers.get(&name).and_then(|address| Some(address.rsplit_once(':')?.0.trim_matches(['[', ']']).into()));
+    let settings = Settings {
+        authority: read_authority(&authority)?,
+        certificate_life: certificate_life.into(),
+        api_certificate: api_certificate.zip(api_key),
+        host: listed.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into()),
+        folder: dir,
+        name,
+        api,
+        rpc,
+        peers,
+        heartbeat: heartbeat.into(),
+        snapshot_every,
+    };
     let raft = Builder::new_multi_thread().worker_threads(2).thread_name("raft").enable_all().build()?;
     let main = Builder::new_multi_thread().enable_all().build()?;
     let result =

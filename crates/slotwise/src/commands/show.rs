@@ -1,21 +1,30 @@
 //! `slotwise show`: all about one job.
 
-use slotwise_model::{GpuSet, JobId, Span};
+use slotwise_model::{Environment, GpuSet, JobId, Span};
 use slotwise_server::json::{Estimate, Job};
 
 use crate::{
     client::with_client,
-    terminal::{Format, Table, fields, or_dash},
+    terminal::{Format, Table, fields, or_dash, safe},
 };
 
 #[derive(clap::Args)]
 pub struct Args {
     id: JobId,
+    /// Print its environment instead
+    #[arg(long)]
+    env: bool,
     #[command(flatten)]
     format: Format,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
+    if args.env {
+        let environment: Environment =
+            with_client(async |client| Ok(client.get(&format!("jobs/{}/environment", args.id)).await?))?;
+        let lines = environment.0.iter().map(|(name, value)| format!("{}={}\n", safe(name), safe(value)));
+        return args.format.print(&environment, || lines.collect::<String>());
+    }
     let job = with_client(async |client| Ok(client.job(args.id).await?))?;
     args.format.print(&job, || describe(&job) + &attempts(&job))
 }

@@ -65,7 +65,7 @@ fn command(state: &State, [kind, a, b, c, d, e]: Dice) -> Command {
         22 => Command::DeclareLost { node: on },
         23 if b % 3 == 0 => Command::Drain { node: on, reason: "test".into(), within: Span::from_mins(c as i64 % 8) },
         23 => Command::Undrain { node: on },
-        24 => Command::Join { node: on, agent: AgentId(b as u64 % 2), spec: node_spec(3 + c as u32 % 2) },
+        24 => Command::Join { node: on, agent: AgentId(b as u128 % 2), spec: node_spec(3 + c as u32 % 2) },
         25 => Command::Delete(if b % 2 == 0 { Target::Node(on) } else { Target::Service(parse("chat")) }),
         26 => {
             let chat = ServiceSpec { command: vec![(b % 2).to_string()], ..ServiceSpec::new(parse("chat"), 3) };

@@ -1,0 +1,93 @@
+//! The socket at which this machine's users log in.
+//!
+//! The kernel says who has connected, so a caller sends nothing, and nothing of theirs is parsed. The answer is one
+//! JSON value: `{"Ok": SESSION}` or `{"Err": "why not"}`.
+
+use std::{
+    collections::BTreeSet,
+    fs::{self, Permissions},
+    io,
+    os::unix::fs::{FileTypeExt, PermissionsExt},
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
+
+use nix::unistd::{Group, Uid, User, getgrouplist};
+use slotwise_model::{Principal, UserName};
+use slotwise_rpc::{Declined, Session, within};
+use tokio::{
+    io::AsyncWriteExt,
+    net::{UnixListener, UnixStream},
+    sync::Semaphore,
+    task::spawn_blocking,
+    time::timeout,
+};
+
+use crate::agent::Agent;
+
+const LOGINS_AT_ONCE_MAX: usize = 16;
+/// Long enough for an election, or for a slow directory server.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub(crate) fn listen(path: &Path) -> io::Result<UnixListener> {
+    if let Some(folder) = path.parent().filter(|folder| !folder.as_os_str().is_empty() && !folder.exists()) {
+        fs::create_dir_all(folder)?;
+        fs::set_permissions(folder, Permissions::from_mode(0o755))?;
+    }
+    if fs::symlink_metadata(path).is_ok_and(|left| left.file_type().is_socket()) {
+        fs::remove_file(path)?;
+    }
+    let listener = UnixListener::bind(path)?;
+    fs::set_permissions(path, Permissions::from_mode(0o666))?;
+    Ok(listener)
+}
+
+pub(crate) async fn serve(listener: UnixListener, agent: Arc<Agent>) {
+    let room = Arc::new(Semaphore::new(LOGINS_AT_ONCE_MAX));
+    while let Ok(place) = room.clone().acquire_owned().await {
+        let Ok((mut stream, _)) = listener.accept().await else {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            continue;
+        };
+        let agent = agent.clone();
+        tokio::spawn(async move {
+            let too_slow = "no working leader, or no directory of users, answered the agent in time: try again";
+            let answer = timeout(PATIENCE, log_in(&agent, &stream)).await.unwrap_or(Err(too_slow.into()));
+            let answer = serde_json::to_vec(&answer).expect("it has only text keys");
+            let _ = timeout(PATIENCE, stream.write_all(&answer)).await;
+            drop(place);
+        });
+    }
+}
+
+async fn log_in(agent: &Agent, caller: &UnixStream) -> Result<Session, String> {
+    let uid = caller.peer_cred().map_err(|error| error.to_string())?.uid();
+    let (user, groups) =
+        spawn_blocking(move || look_up(Uid::from_raw(uid))).await.map_err(|error| error.to_string())??;
+    let mut leaders = agent.leader.subscribe();
+    loop {
+        let leader = leaders.borrow_and_update().clone();
+        if let Some(leader) = leader {
+            tokio::select! {
+                answer = leader.vouch(within(PATIENCE), user.clone(), groups.clone()) => match answer {
+                    Ok(Err(Declined::NotLeader)) | Err(_) => {}
+                    Ok(answer) => return answer.map_err(|why| why.to_string()),
+                },
+                _ = leaders.changed() => continue,
+            }
+        }
+        let _ = leaders.changed().await;
+    }
+}
+
+/// Through NSS. A group whose name could not be written in a budget is left out.
+fn look_up(uid: Uid) -> Result<(UserName, BTreeSet<Principal>), String> {
+    let unknown = format!("this machine knows no user with id {uid}");
+    let user = User::from_uid(uid).map_err(|cause| format!("{unknown}: {cause}"))?.ok_or(unknown)?;
+    let name: UserName = user.name.parse().map_err(|error| format!("{error}"))?;
+    let gids = getgrouplist(&std::ffi::CString::new(user.name).expect("a name has no NUL"), user.gid);
+    let gids = gids.map_err(|cause| format!("cannot list the groups of {name}: {cause}"))?;
+    let groups = gids.into_iter().filter_map(|gid| format!("@{}", Group::from_gid(gid).ok()??.name).parse().ok());
+    Ok((name, groups.collect()))
+}

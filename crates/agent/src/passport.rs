@@ -1,0 +1,88 @@
+//! How an agent proves which node it is: its key, and the certificate that it gets by joining and then renews.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use serde::{Deserialize, Serialize};
+use slotwise_model::{ControlPlaneId, NodeName, Span, Timestamp};
+use slotwise_rpc::{Dialler, JoinToken, NodeKey, Papers, PublicKey, codec, tls::RENEWALS_PER_LIFE};
+use tokio::sync::watch;
+
+use crate::AgentError;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Registration {
+    node: NodeName,
+    key: NodeKey,
+    /// With when they came, by this machine's clock.
+    papers: Option<(Papers, Timestamp)>,
+}
+
+pub(crate) struct Passport {
+    path: PathBuf,
+    pub token: Option<JoinToken>,
+    pub registration: watch::Sender<Registration>,
+}
+
+impl Passport {
+    /// An agent serves the first control plane that it joins, and no other.
+    pub fn open(folder: &Path, node: &NodeName, token: Option<JoinToken>) -> Result<Self, AgentError> {
+        let path = folder.join("registration");
+        let unusable = |cause| AgentError::Folder { path: path.clone(), cause };
+        let registration =
+            match codec::load::<Registration>(&path).map_err(|cause| unusable(io::Error::other(cause)))? {
+                Some(known) => known,
+                None if token.is_none() => return Err(AgentError::NotJoined),
+                None => {
+                    // Saved before it is used, so that a join whose answer is lost can be repeated as the same agent.
+                    let new =
+                        Registration { node: node.clone(), key: NodeKey::generate().map_err(unusable)?, papers: None };
+                    codec::save(&path, &new).map_err(unusable)?;
+                    new
+                }
+            };
+        match (&registration.papers, &token) {
+            _ if registration.node != *node => {
+                Err(AgentError::OtherNode { path: folder.into(), owner: registration.node })
+            }
+            (None, None) => Err(AgentError::NotJoined),
+            (Some((papers, _)), Some(token)) if papers.authority.pin() != token.pin => {
+                Err(AgentError::OtherControlPlane(folder.into()))
+            }
+            _ => Ok(Self { path, token, registration: watch::Sender::new(registration) }),
+        }
+    }
+
+    pub fn public_key(&self) -> PublicKey {
+        self.registration.borrow().key.public().clone()
+    }
+
+    pub fn control_plane(&self) -> Option<ControlPlaneId> {
+        self.registration.borrow().papers.as_ref().map(|(papers, _)| papers.control_plane)
+    }
+
+    /// Nothing until it has joined.
+    pub fn dialler(&self) -> io::Result<Option<Dialler>> {
+        let Registration { key, papers, .. } = &*self.registration.borrow();
+        papers.as_ref().map(|(papers, _)| Dialler::node(&papers.authority, key, &papers.certificate)).transpose()
+    }
+
+    /// A clock that has been set back makes it due too.
+    pub fn is_due(&self) -> bool {
+        self.registration.borrow().papers.as_ref().is_some_and(|(papers, received)| {
+            !(*received..*received + Span::from(papers.life / RENEWALS_PER_LIFE)).contains(&SystemTime::now().into())
+        })
+    }
+
+    pub fn keep(&self, papers: Papers) -> Result<(), AgentError> {
+        let mut saved = Ok(());
+        self.registration.send_modify(|registration| {
+            registration.papers = Some((papers, SystemTime::now().into()));
+            saved = codec::save(&self.path, registration);
+        });
+        saved.map_err(|cause| AgentError::Folder { path: self.path.clone(), cause })
+    }
+}

@@ -1,0 +1,133 @@
+//! The audit trail: who changed what. Every command passes here, so a new one cannot go unrecorded by oversight.
+
+use imbl::Vector;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use slotwise_model::{Timestamp, TokenName, UserName};
+
+use crate::{Author, Command, Difference, Grant, Login, NewGrant, Outcome, Power, State};
+
+const KEPT_OF_EACH_KIND: usize = 50_000;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Change {
+    /// Counts up from 1.
+    pub number: u64,
+    pub at: Timestamp,
+    pub by: UserName,
+    /// Unset where the control plane acted itself.
+    pub token: Option<TokenName>,
+    pub difference: Difference,
+}
+
+/// Two kinds are kept apart, so that no flood of jobs pushes out the record of who let whom in.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Trail {
+    made: u64,
+    routine: Vector<Change>,
+    lasting: Vector<Change>,
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    /// Whatever any user can do.
+    Routine,
+    Lasting,
+}
+
+impl State {
+    /// Oldest first.
+    pub fn changes_after(&self, number: u64) -> Vec<&Change> {
+        let both = [&self.trail.routine, &self.trail.lasting];
+        let mut changes: Vec<_> =
+            both.into_iter().flat_map(|kind| kind.iter().rev().take_while(|change| change.number > number)).collect();
+        changes.sort_by_key(|change| change.number);
+        changes
+    }
+
+    /// For a command that succeeded. `jobs_before` tells a new job from the answer to a retry.
+    pub(crate) fn audit(&mut self, author: &Author, command: &Command, outcome: &Outcome, jobs_before: u64) {
+        let (mut by, mut token) = (author.name(), author.token().cloned());
+        let own_token = |user: &UserName| {
+            if author.role() < slotwise_model::Role::Admin && *user == author.name() {
+                Kind::Routine
+            } else {
+                Kind::Lasting
+            }
+        };
+        let of_node = |node, field, value| (Kind::Lasting, vec![set(format_args!("node {node}"), field, value)]);
+        let (kind, differences) = match (command, outcome) {
+            (_, Outcome::Changed(differences)) => (Kind::Lasting, differences.clone()),
+            (_, Outcome::Submitted(id)) if id.0 > jobs_before => (Kind::Routine, vec![added(format_args!("job {id}"))]),
+            (Command::Cancel { jobs }, _) => {
+                (Kind::Routine, jobs.iter().map(|id| set(format_args!("job {id}"), "cancelled", json!(true))).collect())
+            }
+            (Command::RecordDemand { service, samples }, _) if token.is_some() => {
+                (Kind::Routine, vec![set(format_args!("service {service}"), "demand_samples", json!(samples.len()))])
+            }
+            (Command::Login(Login { node, user, .. }), _) => {
+                (by, token) = (user.clone(), Some(TokenName::login()));
+                (Kind::Routine, vec![added(format_args!("login at node {node}"))])
+            }
+            (Command::Protect { job, up_to }, _) => {
+                (Kind::Lasting, vec![set(format_args!("job {job}"), "protection", json!(up_to))])
+            }
+            (Command::Found { founder: new, .. } | Command::AddToken(new), _) => {
+                (own_token(&new.user), vec![granted(new)])
+            }
+            (Command::RevokeTokens { user, name }, _) => {
+                let subject =
+                    name.as_ref().map_or(format!("every token of {user}"), |name| format!("token {name} of {user}"));
+                (own_token(user), vec![Difference { subject, field: None, before: Some("true".into()), after: None }])
+            }
+            (Command::Enrol { token: used, node, .. }, _) => {
+                let Grant { user, name, .. } = &self.tokens[used];
+                (by, token) = (user.clone(), Some(name.clone()));
+                (Kind::Lasting, vec![added(format_args!("node {node}"))])
+            }
+            (Command::Join { node, spec, .. }, _) => {
+                (Kind::Routine, vec![set(format_args!("node {node}"), "offer", json!(spec))])
+            }
+            (Command::RevokeNode { node }, _) => of_node(node, "revoked", json!(true)),
+            (Command::LetVouch { node, vouches }, _) => of_node(node, "vouches", json!(vouches)),
+            (Command::Drain { node, reason, .. }, _) => of_node(node, "drain", json!(reason)),
+            (Command::Undrain { node }, _) => of_node(node, "drain", json!(false)),
+            (Command::DeclareLost { node }, _) => of_node(node, "declared_lost", json!(true)),
+            (Command::Inject { node, gpu, fault }, _) => {
+                of_node(node, "injected", json!({ "gpu": gpu, "fault": fault }))
+            }
+            // Their outcomes have been dealt with above.
+            (Command::Submit(_) | Command::Configure(_) | Command::Delete(_), _) => return,
+            // The scheduler's own work shows in the jobs and the nodes.
+            (Command::Decide(_) | Command::Report { .. } | Command::Silence { .. } | Command::Tick { .. }, _) => return,
+            (Command::RecordDemand { .. } | Command::Hung { .. }, _) => return,
+        };
+        let Trail { made, routine, lasting } = &mut self.trail;
+        let kept = if matches!(kind, Kind::Routine) { routine } else { lasting };
+        for difference in differences {
+            *made += 1;
+            kept.push_back(Change { number: *made, at: self.now, by: by.clone(), token: token.clone(), difference });
+            if kept.len() > KEPT_OF_EACH_KIND {
+                kept.pop_front();
+            }
+        }
+    }
+}
+
+fn added(subject: impl ToString) -> Difference {
+    Difference { subject: subject.to_string(), field: None, before: None, after: Some("true".into()) }
+}
+
+fn set(subject: impl ToString, field: &str, value: Value) -> Difference {
+    Difference { subject: subject.to_string(), field: Some(field.into()), before: None, after: Some(value.to_string()) }
+}
+
+fn granted(NewGrant { user, name, power, life, .. }: &NewGrant) -> Difference {
+    let grant = match power {
+        Power::Act(role) => json!({ "role": role, "expires": life }),
+        Power::Join(node) => {
+            json!({ "joins": node.as_ref().map_or("any node", |node| node.as_str()), "expires": life })
+        }
+    };
+    set(format_args!("token {name} of {user}"), "grant", grant)
+}

@@ -1,0 +1,87 @@
+//! Callers that send too much, too little or nonsense are turned away, and harm no one.
+
+use futures::future::{join, join_all};
+use slotwise_rpc::{Dialler, NodeKey, Purpose};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    net::TcpStream,
+    time::timeout,
+};
+
+use crate::{
+    access::authority_of,
+    plane::Plane,
+    user::{PATIENCE, block_on, http},
+};
+
+/// Sends `bytes` and then nothing, and returns what comes back before the replica hangs up.
+async fn answer_to(mut stream: impl AsyncRead + AsyncWrite + Unpin, bytes: &[u8]) -> String {
+    let mut answer = Vec::new();
+    let _ = async { stream.write_all(bytes).await.and(stream.flush().await) }.await;
+    let _ = timeout(PATIENCE, stream.read_to_end(&mut answer)).await.expect("the replica hangs up");
+    String::from_utf8_lossy(&answer).into()
+}
+
+fn noise(seed: u64, length: usize) -> Vec<u8> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    (0..length).map(|_| random.u8(..)).collect()
+}
+
+#[test]
+fn oversized_truncated_garbled_and_stalled_requests_and_frames_are_refused() {
+    let plane = Plane::lone(1, 1);
+    let (held, [api, rpc], token) = (plane.hold(""), plane.leaders_addresses(), plane.token());
+    let head = |length: u64| {
+        format!(
+            "POST /v1/jobs HTTP/1.1\r\nauthorization: Bearer {token}\r\ncontent-type: application/json\r\ncontent-length: {length}\r\n\r\n"
+        )
+    };
+    let plain: [(&str, Vec<u8>, &str); 10] = [
+        (&api, Vec::new(), ""),
+        (&api, b"GET /v1/jobs HTT".into(), ""),
+        (&api, noise(1, 100), "HTTP/1.1 400"),
+        (&api, format!("GET /v1/jobs HTTP/1.1\r\nx: {}", "x".repeat(32 << 10)).into(), ""),
+        (&api, head(1 << 40).into(), "HTTP/1.1 413"),
+        (&api, (head(100) + r#"{"command""#).into(), "HTTP/1.1 400"),
+        (&rpc, Vec::new(), "slotwise"),
+        (&rpc, noise(2, 10), "slotwise"),
+        (&rpc, b"slotwise\x01\x01".into(), "slotwise"),
+        (&rpc, [b"slotwise\x01\x02", &*noise(3, 100)].concat(), "slotwise"),
+    ];
+    let plain = plain.iter().map(async |(address, bytes, begins)| {
+        let answer = answer_to(TcpStream::connect(address).await.unwrap(), bytes).await;
+        assert!(answer.starts_with(begins), "{answer}");
+    });
+
+    let (authority, key) = (authority_of(&plane), NodeKey::generate().unwrap());
+    let frame = |length: u32, body: &[u8]| [&length.to_be_bytes(), body].concat();
+    let mut frames =
+        vec![Vec::new(), frame(u32::MAX, b""), frame(5 << 20, b"x"), frame(100, b"short"), frame(9, &[0xfd; 9])];
+    frames.extend((0..20).map(|seed| frame(64, &noise(seed, 64))));
+    let secured = frames.iter().enumerate().flat_map(|(n, frame)| {
+        let own = authority.certify_node(&format!("rogue-{n}").parse().unwrap(), key.public(), 10 * PATIENCE).unwrap();
+        let (node, stranger) =
+            (Dialler::node(authority.certificate(), &key, &own), Dialler::stranger(authority.certificate()));
+        [(node.unwrap(), Purpose::Control, frame), (stranger.unwrap(), Purpose::Enrolment, frame)]
+    });
+    let secured = secured.map(async |(dialler, purpose, frame)| {
+        {
+            // A busy machine may be too slow for so many handshakes at once.
+            let dial = async {
+                loop {
+                    if let Ok(connection) = dialler.dial(&rpc, purpose).await {
+                        return connection;
+                    }
+                }
+            };
+            answer_to(timeout(PATIENCE, dial).await.unwrap().stream, frame).await
+        }
+    });
+    block_on(join(join_all(plain), join_all(secured)));
+
+    for body in ["[".repeat(100_000), "{".into(), r#"{"command": 1e999}"#.into()] {
+        assert!([400, 422].contains(&http(&api, "POST", "/v1/jobs", &token, &body).0));
+    }
+    assert!(!plane.read("replica-1.log").contains("panicked") && plane.list("jobs --all").len() == 1);
+    plane.assert_undisturbed(held);
+}
