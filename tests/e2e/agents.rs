@@ -11,7 +11,7 @@ use crate::{
 
 #[test]
 fn a_restarted_agent_adopts_its_jobs_and_reports_the_ones_that_ended_without_it() {
-    let mut plane = Plane::start(1, 4);
+    let mut plane = Plane::lone(1, 4);
     let (held, cancelled, ended) = (plane.hold(""), plane.hold(""), plane.hold(""));
     let limited = plane.hold("--time-limit 3s");
     plane.kill("node-1");
@@ -29,7 +29,7 @@ fn a_restarted_agent_adopts_its_jobs_and_reports_the_ones_that_ended_without_it(
 
 #[test]
 fn an_agent_killed_at_each_step_of_a_launch_runs_the_command_once_on_a_gpu_of_its_own() {
-    let mut plane = Plane::start(1, 1);
+    let mut plane = Plane::lone(1, 1);
     // `mkdir` fails if the GPU's last owner is still there.
     let exclusive = r#"mkdir gpu && echo $$ >> "notes-$SLOTWISE_JOB_ID" && sleep 0.2 && rmdir gpu"#;
     let mut ids = Vec::new();
@@ -76,7 +76,7 @@ fn a_node_that_dies_with_the_leader_is_noticed_and_only_its_resumable_job_moves(
 
 #[test]
 fn a_node_that_was_cut_off_kills_a_job_that_was_cancelled_and_forgotten_and_only_then_frees_its_gpu() {
-    let plane = Plane::start(1, 2);
+    let plane = Plane::lone(1, 2);
     plane.apply("[policy]\nkeep_jobs = \"2s\"");
     let (forgotten, given_up) = (plane.hold(""), plane.hold(""));
     plane.signal("node-1", Signal::STOP);
@@ -109,7 +109,7 @@ fn a_drain_outlasts_a_restart_of_everything_and_no_count_goes_wrong() {
 
 #[test]
 fn a_gang_with_a_rank_that_does_not_confirm_its_start_is_stopped_whole() {
-    let plane = Plane::start(2, 1);
+    let plane = Plane::lone(2, 1);
     plane.apply("[policy]\nstart_timeout = \"3s\"");
     plane.signal("node-2", Signal::STOP);
     let (id, pid) = plane.hold("--nodes 2");
@@ -122,7 +122,7 @@ fn a_gang_with_a_rank_that_does_not_confirm_its_start_is_stopped_whole() {
 
 #[test]
 fn a_job_whose_shim_is_killed_is_swept_away_before_its_gpu_is_used_again() {
-    let plane = Plane::start(1, 1);
+    let plane = Plane::lone(1, 1);
     let id = plane.submit("--resumable", "echo $PPID > shim; exec env -i sh -c 'echo $$ >> notes-1; exec sleep 600'");
     let first = plane.started(id, 1)[0];
     signal(plane.read("shim").trim().parse().unwrap(), Signal::KILL);

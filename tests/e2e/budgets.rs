@@ -26,7 +26,7 @@ const TREE: &str = r#"
 
 #[test]
 fn a_manager_divides_only_their_own_subtree_and_every_change_has_its_author() {
-    let plane = Plane::start(1, 4);
+    let plane = Plane::lone(1, 4);
     let (ann, bob) = (plane.user("ann"), plane.user("bob"));
     plane.write("tree.toml", TREE);
     assert_eq!(
@@ -65,7 +65,7 @@ fn a_manager_divides_only_their_own_subtree_and_every_change_has_its_author() {
 
 #[test]
 fn a_bad_tree_or_window_is_refused_whole() {
-    let plane = Plane::start(1, 1);
+    let plane = Plane::lone(1, 1);
     for (mistake, cause) in [
         ("[[budgets]]\nname = \"a\"\nshare = -1", "a share of -1 is not allowed"),
         ("[[budgets]]\nname = \"a/b\"\nshare = 1", "its parent a does not exist"),
@@ -92,7 +92,7 @@ fn a_bad_tree_or_window_is_refused_whole() {
 
 #[test]
 fn a_job_for_several_clusters_runs_once_where_it_can_and_one_cut_off_holds_up_no_other() {
-    let mut plane = Plane::start(0, 0);
+    let mut plane = Plane::lone(0, 0);
     plane.add_nodes(1, "--simulated-gpus 2 --cluster east --gpu-type a100");
     plane.add_nodes(1, "--simulated-gpus 2 --cluster west --gpu-type h100");
     let ids: Vec<_> =
@@ -131,7 +131,7 @@ fn the_live_cluster_starts_jobs_in_the_simulators_order() {
         ("lab/nlp/pre", 9),
         ("lab/nlp/pre", 5),
     ];
-    let plane = Plane::start(1, 1);
+    let plane = Plane::lone(1, 1);
     plane.apply(&tree);
     let first = plane.hold("--budget ops");
     let ids =

@@ -7,7 +7,7 @@ use crate::{
 
 #[test]
 fn a_preempted_job_is_signalled_and_requeued_with_every_attempt_charged_and_every_log_kept() {
-    let plane = Plane::start(1, 2);
+    let plane = Plane::lone(1, 2);
     let protected = plane.hold("--priority 1");
     let script = format!(r#"trap 'echo "saved $SLOTWISE_ATTEMPT"; exit 0' TERM; {HOLD}"#);
     let yielding = plane.submit("--priority 1 --min-runtime 200ms --resumable", &script);
@@ -57,7 +57,7 @@ fn the_gpus_of_a_quick_victim_stay_held_for_the_preemptor_across_a_failover() {
 
 #[test]
 fn a_draining_node_empties_as_contracts_run_out_or_at_once_when_told() {
-    let plane = Plane::start(1, 2);
+    let plane = Plane::lone(1, 2);
     let (brief, protected) = (plane.hold("--min-runtime 1s --resumable"), plane.hold(""));
     plane.assert_refuses("drain node-1", "--reason");
     plane.run("drain node-1 --reason firmware");

@@ -54,7 +54,7 @@ fn dev_restarts_what_dies_stops_everything_at_sigterm_and_resumes() {
 
 #[test]
 fn a_replay_accounts_for_every_job_of_its_trace() {
-    let plane = Plane::start(2, 2);
+    let plane = Plane::lone(2, 2);
     plane.write(
         "jobs.csv",
         "id,submit,gpus,duration\na,0,1,100\nb,50,4,100\nhuge,60,64,100\nc,100,2,100\nlate,9000,1,1\n",

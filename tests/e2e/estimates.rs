@@ -38,7 +38,7 @@ fn estimates_learn_from_past_jobs_survive_a_failover_and_stop_nothing() {
 
 #[test]
 fn submit_tells_the_expected_start_and_duration_and_warns_of_a_model_that_cannot_fit() {
-    let mut plane = Plane::start(0, 0);
+    let mut plane = Plane::lone(0, 0);
     plane.add_nodes(1, "--simulated-gpus 2 --gpu-type H100");
     plane.write("job.toml", "command = \"true\"\ngpus = 2\n[work]\nmethod = \"sft\"\nparams_b = 70\ntokens = \"1B\"");
     let output = plane.command("submit --file job.toml").output().unwrap();

@@ -17,7 +17,7 @@ trap 'echo signalled' TERM"#;
 
 #[test]
 fn run_gives_a_job_the_submitters_folder_and_environment_and_gives_back_its_output_and_code() {
-    let plane = Plane::start(1, 8);
+    let plane = Plane::lone(1, 8);
     let script =
         r#"echo "$SLOTWISE_JOB_ID $SLOTWISE_ATTEMPT $SLOTWISE_NODE [$CUDA_VISIBLE_DEVICES] $MINE $1"; pwd >&2; exit 7"#;
     let output = plane
@@ -36,7 +36,7 @@ fn run_gives_a_job_the_submitters_folder_and_environment_and_gives_back_its_outp
 
 #[test]
 fn an_interrupted_run_cancels_its_job() {
-    let plane = Plane::start(1, 1);
+    let plane = Plane::lone(1, 1);
     let mut run = plane.command("run -- sh -c").arg(HOLD).spawn().unwrap();
     let pid = plane.started(1, 1)[0];
     signal(run.id(), Signal::INT);
@@ -46,7 +46,7 @@ fn an_interrupted_run_cancels_its_job() {
 
 #[test]
 fn a_cancel_a_time_limit_and_an_exit_each_leave_no_descendant_alive() {
-    let plane = Plane::start(1, 4);
+    let plane = Plane::lone(1, 4);
     let lingering = format!("{DETACH}\nwhile :; do sleep 0.1; done");
     let cancelled = plane.submit("--grace 1s", &lingering);
     let timed_out = plane.submit("--grace 1s --time-limit 3s", &lingering);
@@ -64,7 +64,7 @@ fn a_cancel_a_time_limit_and_an_exit_each_leave_no_descendant_alive() {
 
 #[test]
 fn a_gang_shares_a_rendezvous_and_ends_with_the_code_of_the_rank_that_failed() {
-    let plane = Plane::start(3, 2);
+    let plane = Plane::lone(3, 2);
     let rank = r#"echo "$SLOTWISE_NODE_RANK $MASTER_ADDR:$MASTER_PORT"
         if [ "$SLOTWISE_NODE_RANK" != 1 ]; then echo $$ >> "notes-$SLOTWISE_JOB_ID"; exec sleep 600; fi"#;
     let gangs = [(); 2].map(|()| plane.submit("--nodes 3 --gpus 1", &format!("{rank}\n{HOLD}")));
@@ -84,7 +84,7 @@ fn a_gang_shares_a_rendezvous_and_ends_with_the_code_of_the_rank_that_failed() {
 
 #[test]
 fn cpus_and_memory_are_accounted_and_a_job_with_no_gpu_runs_on_a_full_node() {
-    let plane = Plane::start(1, 2);
+    let plane = Plane::lone(1, 2);
     let full = plane.hold("--gpus 2");
     plane.assert_undisturbed(plane.hold("--gpus 0"));
     let hungry = ["--gpus 0 --cpus 32", "--gpus 0 --memory 256G"].map(|flags| plane.submit(flags, "true"));
@@ -97,7 +97,7 @@ fn cpus_and_memory_are_accounted_and_a_job_with_no_gpu_runs_on_a_full_node() {
 
 #[test]
 fn a_job_that_cannot_start_fails_with_the_reason_and_frees_its_gpu() {
-    let plane = Plane::start(1, 1);
+    let plane = Plane::lone(1, 1);
     plane.assert_refuses("run -- no-such-program", "no-such-program: no such program on node-1");
     plane.assert_refuses("run --output absent/%j.txt -- true", "cannot open the output file");
 
@@ -118,7 +118,7 @@ fn a_job_that_cannot_start_fails_with_the_reason_and_frees_its_gpu() {
 
 #[test]
 fn a_node_keeps_only_the_latest_output_and_only_for_a_while() {
-    let mut plane = Plane::start(0, 0);
+    let mut plane = Plane::lone(0, 0);
     plane.add_nodes(1, "--simulated-gpus 1 --max-output 1M --max-all-output 1M --check-every 100ms");
     let id = plane.submit("", &format!("seq 1000000; {HOLD}"));
     let pid = plane.started(id, 1)[0];
@@ -169,7 +169,7 @@ fn bad_input_is_refused_with_its_cause_and_leaves_nothing_behind() {
 
 #[test]
 fn a_token_names_a_user_who_has_a_say_only_over_their_own_jobs() {
-    let plane = Plane::start(1, 2);
+    let plane = Plane::lone(1, 2);
     let (ann, bob) = (plane.user("ann"), plane.user("bob"));
     let held = ann.hold("--idempotency-key k");
     assert_eq!(ann.submit("--idempotency-key k", HOLD), held.0);

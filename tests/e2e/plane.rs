@@ -129,6 +129,8 @@ impl Plane {
         command.envs(self.log_filter.map(|filter| ("SLOTWISE_LOG", filter)));
         if cfg!(debug_assertions) {
             let faults = std::env::current_exe().unwrap().with_file_name("libslotwise_faults.so");
+            // Tests share two cores, which is too little for the default timers in an unoptimized build.
+            command.args(name.starts_with("replica-").then_some("--heartbeat=200ms"));
             command.env("LD_PRELOAD", faults).env("FAULTS", self.scratch.path());
         }
         assert!(

@@ -51,7 +51,7 @@ fn a_service_takes_gpus_back_from_free_jobs_and_its_history_survives_a_failover(
 
 #[test]
 fn a_replica_that_dies_is_restarted_and_a_rollout_always_leaves_one_ready() {
-    let plane = Plane::start(1, 2);
+    let plane = Plane::lone(1, 2);
     plane.apply(&chat(1));
     until("it is ready", || endpoints(&plane).len() == 1);
     let (first, address) = (endpoints(&plane)[0]["job"].as_u64().unwrap(), endpoints(&plane)[0]["address"].clone());
@@ -74,7 +74,7 @@ fn a_replica_that_dies_is_restarted_and_a_rollout_always_leaves_one_ready() {
 
 #[test]
 fn a_service_that_cannot_work_is_refused_or_says_why() {
-    let plane = Plane::start(1, 4);
+    let plane = Plane::lone(1, 4);
     for (change, cause) in [
         ("gpus_per_replica = 2\nmax_swaps = 1", "no replica could ever start"),
         ("gpus_per_replica = 8", "can never fit"),
