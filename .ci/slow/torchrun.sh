@@ -20,7 +20,7 @@ await() {
         sleep 0.5
     done
 }
-lines() { "$SLOTWISE" logs "$job" | grep -cE "$1" || true; }
+lines() { "$SLOTWISE" logs "$job" 2> /dev/null | grep -cE "$1" || true; }
 has() { (($(lines "$2") >= $1)); }
 field() { python -c "import json, sys; print(json.load(sys.stdin)['$1'])"; }
 

@@ -71,7 +71,7 @@ fn a_container_outlives_the_agent_and_ends_like_any_job() {
     let image = Image::build("life");
     let mut plane = shared_node("--allow-mount FOLDER");
     let bob = unix_user(&plane, "nobody");
-    let [held, stubborn] = ["", "trap 'echo signalled' TERM"]
+    let [held, stubborn] = ["", "trap 'sleep 1; echo signalled' TERM"]
         .map(|trap| bob.submit(&format!("--image {} --grace 5s", image.0), &format!("{trap}\n{HOLD}")));
     [held, stubborn].into_iter().for_each(|id| drop(bob.started(id, 1)));
     let pid_of = |id| shell(&format!("docker inspect -f '{{{{.State.Pid}}}}' {id}")).parse().unwrap();

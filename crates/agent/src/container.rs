@@ -1,6 +1,6 @@
 //! Running an attempt in Docker.
 //!
-//! The shim makes the container and then supervises `docker start --attach` like any command, so output, signals and the
+//! The shim makes the container and then supervises `docker start --attach` like any command, so output and the
 //! exit code pass through. The daemon owns the processes, so an attempt has ended only when the container is removed.
 
 use std::{
@@ -23,6 +23,7 @@ const HOST_VARIABLES: [&str; 9] =
     ["PATH", "HOME", "PWD", "HOSTNAME", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV"];
 const NO_DOCKER: &str = "cannot run docker";
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
+const SIGNAL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Its output, or its complaint.
 async fn docker(arguments: &[impl AsRef<std::ffi::OsStr>]) -> Result<String, String> {
@@ -134,6 +135,19 @@ pub(crate) fn attach(name: &str) -> std::process::Command {
     let mut command = std::process::Command::new("docker");
     command.args(["start", "--attach", name]);
     command
+}
+
+/// Not through `docker start`, which at SIGTERM would leave without waiting for the container or its last output.
+pub(crate) async fn terminate(name: &str) {
+    let send = async {
+        while docker(&["kill", "--signal=TERM", name]).await.is_err()
+            && docker(&["inspect", "--format={{.State.Status}}", name]).await.is_ok_and(|status| status != "exited")
+        {
+            // It has not started yet.
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    };
+    let _ = tokio::time::timeout(SIGNAL_TIMEOUT, send).await;
 }
 
 pub(crate) async fn ran_out_of_memory(name: &str) -> bool {

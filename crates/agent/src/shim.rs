@@ -184,8 +184,11 @@ async fn supervise(
             _ = trimming.tick() => trim_output(intent),
             () = sleep_until(due) => match next {
                 Next::Terminate(cause) => {
-                    // A process that is suspended could not act on it.
-                    signal_descendants(&[Signal::TERM, Signal::CONT]);
+                    match launch.program.image {
+                        Some(_) => container::terminate(&intent.name).await,
+                        // A process that is suspended could not act on it.
+                        None => signal_descendants(&[Signal::TERM, Signal::CONT]),
+                    }
                     (kind, next, due) = (cause, Next::Kill, after(grace));
                 }
                 Next::Kill => {
