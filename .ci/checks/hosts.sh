@@ -4,4 +4,4 @@
 set -euo pipefail
 
 command -v ip >/dev/null || { apt-get update -qq && apt-get install -qq --yes iproute2; }
-unshare --net python3 tests/hosts/check.py "$SLOTWISE" docs/operating.md
+unshare --net python3 tests/hosts/check.py "$SLOTWISE" docs/operations.md

@@ -27,6 +27,9 @@ const READERS: &str = "viewer ann bob operator admin";
 #[rustfmt::skip]
 const ROUTES: &[(&str, &str, &str, &str)] = &[
     ("GET /metrics", "/metrics", "", ANYONE),
+    ("GET /healthz", "/healthz", "", ANYONE),
+    ("GET /readyz", "/readyz", "", ANYONE),
+    ("GET /v1/maintenance", "/v1/maintenance", "", READERS),
     ("GET /v1/leader", "/v1/leader", "", ANYONE),
     ("GET /v1/status", "/v1/status", "", READERS),
     ("GET /v1/me", "/v1/me", "", READERS),
@@ -59,6 +62,12 @@ const ROUTES: &[(&str, &str, &str, &str)] = &[
     ("POST /v1/services/{name}/demand", "/v1/services/chat/demand", r#"{"gpus": 0}"#, "operator admin"),
     ("POST /v1/nodes/{name}/drain", "/v1/nodes/node-1/drain", r#"{"reason": "fan"}"#, "operator admin"),
     ("POST /v1/nodes/{name}/undrain", "/v1/nodes/node-1/undrain", "", "operator admin"),
+    ("POST /v1/replicas/{name}/lead", "/v1/replicas/replica-1/lead", "", "operator admin"),
+    ("DELETE /v1/replicas/{name}", "/v1/replicas/replica-1", "", "admin"),
+    ("POST /v1/clusters/{name}/pause", "/v1/clusters/default/pause", r#"{"reason": "storage"}"#, "operator admin"),
+    ("POST /v1/clusters/{name}/resume", "/v1/clusters/default/resume", "", "operator admin"),
+    ("POST /v1/maintenance", "/v1/maintenance", r#"{"name": "fan", "reason": "fan", "from": "2100-01-01T00:00:00Z", "until": "2100-01-02T00:00:00Z", "nodes": ["node-1"]}"#, "operator admin"),
+    ("DELETE /v1/maintenance/{name}", "/v1/maintenance/fan", "", "operator admin"),
     ("POST /v1/nodes/{name}/inject", "/v1/nodes/node-1/inject", r#"{"gpu": 0, "fault": "lost"}"#, "operator admin"),
     ("POST /v1/nodes/{name}/vouch", "/v1/nodes/node-1/vouch", r#"{"vouches": true}"#, "admin"),
     ("POST /v1/nodes/{name}/revoke", "/v1/nodes/node-1/revoke", "", "operator admin"),
@@ -107,6 +116,11 @@ fn every_route_refuses_all_but_those_it_is_for() {
     for row in ROUTES {
         let (before, first) = (plane.list("audit").len(), row.3.split(' ').next().unwrap());
         let (status, answer) = call(row, if first == ANYONE { "" } else { token_of(first) });
+        // The only replica leads already, and cannot be removed.
+        if row.1.starts_with("/v1/replicas") {
+            assert_eq!(status, if row.0.starts_with("DELETE") { 409 } else { 200 }, "{row:?}: {answer}");
+            continue;
+        }
         assert_eq!(status, 200, "{row:?}: {answer}");
         // Present demand is a reading, and no change.
         if !row.0.starts_with("GET") && !row.1.ends_with("demand") {
@@ -147,6 +161,7 @@ async fn call_each(dialler: &Dialler, address: &str, key: &NodeKey) -> Vec<(&'st
     let leader: ControlClient = dialler.dial(address, Purpose::Control).await.unwrap().client();
     let ended = Observed::Ended { exit: Exit::Finished { code: 1 }, ago: Span::ZERO, epilog_failure: None };
     let heartbeat = Heartbeat {
+        version: String::new(),
         report: Report { attempts: vec![(AttemptId { job: JobId(1), number: 1 }, ended)], ..Report::default() },
         sent_at: Timestamp::EPOCH,
         loads: Vec::new(),

@@ -12,6 +12,7 @@ mod gpus;
 mod isolation;
 mod jobs;
 mod limits;
+mod operations;
 mod plane;
 mod replicas;
 mod scripts;

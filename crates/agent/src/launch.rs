@@ -28,6 +28,7 @@ pub(crate) fn facts(intent: &Intent) -> Vec<(&'static str, String)> {
         ("SLOTWISE_JOB_ID", attempt.job.to_string()),
         ("SLOTWISE_ATTEMPT", attempt.number.to_string()),
         ("SLOTWISE_USER", launch.owner.to_string()),
+        ("SLOTWISE_TRACE_ID", launch.trace.to_string()),
         ("SLOTWISE_NODE", node.to_string()),
         ("SLOTWISE_NODE_RANK", launch.rank.to_string()),
         ("SLOTWISE_NODES", launch.ranks.to_string()),

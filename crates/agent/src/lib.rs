@@ -25,7 +25,6 @@ mod prober;
 mod processes;
 mod reconcile;
 mod repair;
-mod scripts;
 pub mod shim;
 mod site;
 mod unix_user;
@@ -36,6 +35,7 @@ mod workload;
 pub use agent::{AgentError, Settings, run, stop_every_job};
 pub use gpu::{Device, GpuSource};
 pub use site::{RunAs, Site};
+use slotwise_rpc::scripts;
 
 #[cfg(test)]
 #[path = "../../../tests/formats/layout.rs"]

@@ -173,6 +173,7 @@ impl Uplink {
                 ),
             });
             let heartbeat = Heartbeat {
+                version: env!("CARGO_PKG_VERSION").into(),
                 report: Report { unusable: sight.unusable, health: sight.health, attempts: attempts.collect() },
                 sent_at: SystemTime::now().into(),
                 loads: agent.loads.lock().unwrap().clone().into_iter().collect(),

@@ -126,7 +126,9 @@ impl Workload {
         // A damaged ending is as good as none, and must not keep the GPUs for ever.
         match folder.ending().inspect_err(|error| tracing::warn!(attempt = %self.id, %error)).unwrap_or_default() {
             Some(ending) => {
-                tracing::info!(attempt = %self.id, exit = ?ending.exit, "ended");
+                let (AttemptId { job, number: attempt }, intent) = (self.id, folder.intent().unwrap_or_default());
+                let trace_id = intent.map(|intent| tracing::field::display(intent.launch.trace));
+                tracing::info!(job = job.0, attempt, trace_id, exit = ?ending.exit, "ended");
                 self.see(Seen::Ended(ending));
                 Ok(Found::Ended)
             }
@@ -151,7 +153,8 @@ impl Workload {
             stdout: agent.folder.output(self.id, Stream::Stdout),
             stderr: agent.folder.output(self.id, Stream::Stderr),
         };
-        tracing::info!(attempt = %self.id, gpus = %launch.resources.gpus, "launching");
+        let AttemptId { job, number: attempt } = self.id;
+        tracing::info!(job = job.0, attempt, trace_id = %launch.trace, gpus = %launch.resources.gpus, "launching");
         tending.spawns += 1;
         let spawned = match tending.spawns {
             ..=SPAWNS_MAX => spawn_blocking(move || folder.spawn_shim(&intent)).await.map_err(Into::into).flatten(),

@@ -186,6 +186,10 @@ impl Consensus {
         self.0.alarm.raised().await
     }
 
+    pub fn settings(&self) -> &Settings {
+        &self.0.settings
+    }
+
     pub fn me(&self) -> &Member {
         &self.0.settings.member
     }
@@ -251,17 +255,6 @@ impl Consensus {
         let result = self.during(reign, self.write(reign.term, author, command)).await??;
         metrics::histogram!("slotwise_commit_seconds").record(started.elapsed());
         Ok(result)
-    }
-
-    /// Hands leadership to a follower that is up to date, which spares an election when this replica is about to stop.
-    pub async fn step_down(&self) {
-        let (metrics, Some(_)) = (self.metrics(), self.reign()) else { return };
-        let voters = metrics.membership_config.voter_ids().filter(|&id| id != metrics.id && self.is_reachable(id));
-        if let Some(heir) = voters.max_by_key(|id| metrics.replication.as_ref().and_then(|all| *all.get(id)?))
-            && self.0.raft.trigger().transfer_leader(heir).await.is_ok()
-        {
-            let _ = self.0.raft.wait(Some(self.0.settings.patience())).current_leader(heir, "a transfer").await;
-        }
     }
 
     async fn during<T>(&self, reign: Reign, work: impl Future<Output = T>) -> Result<T, Unavailable> {

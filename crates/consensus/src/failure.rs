@@ -27,6 +27,8 @@ pub enum Failure {
     OtherReplica { path: PathBuf, owner: ReplicaName },
     #[error("{} already holds a control plane, which is founded only once: start `slotwise server` there", .0.display())]
     Founded(PathBuf),
+    #[error("this replica was removed from the control plane. To add it again, start it with an empty folder")]
+    Removed,
     #[error("consensus stopped: {0}")]
     Raft(String),
 }

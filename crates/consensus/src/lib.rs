@@ -14,6 +14,7 @@ mod membership;
 mod network;
 mod records;
 mod reign;
+mod steering;
 
 pub use consensus::{Consensus, Settings, Unavailable};
 pub use failure::Failure;

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use slotwise_model::{ControlPlaneId, ReplicaName};
 use slotwise_rpc::{Declined, Link, within};
 
-use crate::{Consensus, network::PeerClient, records::RaftId};
+use crate::{Consensus, Failure, network::PeerClient, records::RaftId};
 
 const ASKING_INTERVAL: Duration = Duration::from_millis(100);
 const ADMISSION_TIMEOUT: Duration = Duration::from_secs(3);
@@ -73,6 +73,11 @@ impl Consensus {
         standings
     }
 
+    pub fn is_voter(&self) -> bool {
+        let metrics = self.metrics();
+        metrics.membership_config.voter_ids().any(|id| id == metrics.id)
+    }
+
     pub(crate) fn is_reachable(&self, id: RaftId) -> bool {
         let metrics = self.metrics();
         let answered = metrics.heartbeat.as_ref().and_then(|all| *all.get(&id)?);
@@ -91,6 +96,9 @@ impl Consensus {
             return Err(Declined::Refused("its folder belongs to another control plane: give it an empty one".into()));
         }
         let (raft, membership) = (&self.0.raft, self.metrics().membership_config);
+        if self.state().is_removed(id) && membership.get_node(&id).is_none() {
+            return Err(Declined::Revoked(Failure::Removed.to_string()));
+        }
         let namesakes = membership.nodes().filter(|&(&other, known)| other != id && known.name == member.name);
         let replaced: BTreeSet<_> = namesakes.map(|(&other, _)| other).collect();
         if replaced.iter().any(|&other| self.is_reachable(other)) {
@@ -145,7 +153,9 @@ impl Consensus {
                 peer.admit(within(ADMISSION_TIMEOUT), id, member.clone(), knows).await
             };
             for answer in join_all(links.iter().map(|link| link.call(ask))).await {
-                if let Ok(Err(Declined::Refused(why))) = answer
+                if let Ok(Err(Declined::Revoked(_))) = answer {
+                    self.0.alarm.raise(Failure::Removed);
+                } else if let Ok(Err(Declined::Refused(why))) = answer
                     && last_refusal.replace(why.clone()).as_ref() != Some(&why)
                 {
                     tracing::warn!("the leader does not admit this replica yet: {why}");

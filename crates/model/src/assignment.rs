@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     AttemptId, ControlPlaneId, Environment, GpuSet, HealthReport, Memory, Program, Repair, Resources, Scrape,
-    ServiceName, Span, UserName,
+    ServiceName, Span, TraceId, UserName,
 };
 
 /// Everything that should be on one node.
@@ -42,6 +42,7 @@ pub enum Order {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Launch {
     pub owner: UserName,
+    pub trace: TraceId,
     pub program: Program,
     pub environment: Arc<Environment>,
     pub resources: Resources,

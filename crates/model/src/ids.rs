@@ -145,6 +145,7 @@ name!(RackName, "a rack's name");
 name!(UserName, "a user's name");
 name!(ServiceName, "a service's name");
 name!(TokenName, "a token's name");
+name!(WindowName, "a maintenance window's name");
 name!(
     /// A user, or with `@` in front a Unix group.
     Principal,

@@ -17,6 +17,7 @@ mod role;
 mod service;
 mod text;
 mod time;
+mod trace;
 pub mod work;
 
 pub use assignment::{Assignment, Assignments, Exit, Launch, Observed, Order, Report, Serving};
@@ -25,7 +26,7 @@ pub use gpus::GpuSet;
 pub use health::{Complaint, Fault, FaultClass, HealthReport, Incident, Repair, RepairOutcome, simulated_uuid};
 pub use ids::{
     AgentId, AttemptId, BudgetPath, ClusterName, ControlPlaneId, Digest, GpuType, JobId, NodeName, Principal, RackName,
-    ReplicaName, ServiceName, TokenName, UserName,
+    ReplicaName, ServiceName, TokenName, UserName, WindowName,
 };
 pub use job::{Clusters, Contract, Environment, Image, JobSpec, JobState, Priority, Program, Shape};
 pub use manifest::Manifest;
@@ -36,3 +37,4 @@ pub use role::Role;
 pub use service::{Preset, Scrape, ServiceSpec};
 pub use text::ParseError;
 pub use time::{Span, Timestamp};
+pub use trace::TraceId;

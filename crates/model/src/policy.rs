@@ -15,6 +15,7 @@ pub struct Policy {
     /// The most protection that a job gets. Its default depends on whether budgets exist.
     pub max_min_runtime: Option<Span>,
     pub lost_after: Option<Span>,
+    pub fence: Option<bool>,
     pub start_timeout: Option<Span>,
     pub keep_jobs: Option<Span>,
     /// The first cluster to gain a node, until an operator names another.
@@ -42,6 +43,11 @@ impl Policy {
     /// How long a node is silent, under a working leader, before its resumable jobs are requeued.
     pub fn lost_after(&self) -> Span {
         self.lost_after.unwrap_or(Span::from_mins(10))
+    }
+
+    /// Whether a silent node's jobs are requeued only once the leader's fence hook has succeeded.
+    pub fn fence(&self) -> bool {
+        self.fence.unwrap_or(false)
     }
 
     /// How long the ranks of a gang have to confirm their start, under a working leader.
@@ -86,6 +92,7 @@ impl Policy {
             lookback: new.lookback.or(old.lookback),
             max_min_runtime: new.max_min_runtime.or(old.max_min_runtime),
             lost_after: new.lost_after.or(old.lost_after),
+            fence: new.fence.or(old.fence),
             start_timeout: new.start_timeout.or(old.start_timeout),
             keep_jobs: new.keep_jobs.or(old.keep_jobs),
             default_cluster: new.default_cluster.or(old.default_cluster),

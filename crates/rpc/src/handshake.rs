@@ -176,7 +176,9 @@ async fn greet(stream: &mut TcpStream, purpose: u8) -> io::Result<u8> {
     match greeting.strip_prefix(MAGIC) {
         Some(&[PROTOCOL_VERSION, purpose]) => Ok(purpose),
         Some(&[version, _]) => Err(io::Error::other(format!(
-            "the other end speaks protocol {version} and this one {PROTOCOL_VERSION}: upgrade the older"
+            "the other end speaks protocol {version}, and this Slotwise ({}) speaks {PROTOCOL_VERSION}: upgrade {}",
+            env!("CARGO_PKG_VERSION"),
+            if version > PROTOCOL_VERSION { "this one" } else { "the other" }
         ))),
         _ => Err(io::Error::other("the other end is not Slotwise's RPC port: is it the API's?")),
     }

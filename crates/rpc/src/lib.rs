@@ -1,11 +1,12 @@
 //! What replicas and agents share: bytes on the wire and on disk, how they know each other, the services between them,
-//! and the supervision of their actors. Internal to Slotwise: no interface here is stable.
+//! operators' scripts, and the supervision of their actors. Internal to Slotwise: no interface here is stable.
 
 mod authority;
 pub mod codec;
 mod connection;
 mod handshake;
 mod link;
+pub mod scripts;
 mod services;
 pub mod supervision;
 pub mod tls;

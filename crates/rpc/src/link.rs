@@ -20,11 +20,13 @@ pub struct Link<Client> {
     address: String,
     dialler: Dialler,
     connection: Mutex<Option<Dialling<Client>>>,
+    /// Why the last dial failed, so that a replica that stays down is logged once.
+    complaint: Mutex<String>,
 }
 
 impl<Client: Clone + Send + Sync + 'static> Link<Client> {
     pub fn new(address: String, dialler: Dialler) -> Self {
-        Self { address, dialler, connection: Mutex::new(None) }
+        Self { address, dialler, connection: Mutex::new(None), complaint: Mutex::default() }
     }
 
     /// Makes one call. Dialling goes on if the caller gives up, so that a short timeout cannot keep a slow link down.
@@ -41,7 +43,12 @@ impl<Client: Clone + Send + Sync + 'static> Link<Client> {
             task.map(|joined| joined.map_err(io::Error::from).flatten().map_err(Arc::new)).boxed().shared()
         };
         let used = self.connection.lock().unwrap().get_or_insert_with(start_dialling).clone();
-        let result = match used.clone().await {
+        let dialled = used.clone().await;
+        let complaint = dialled.as_ref().err().map(ToString::to_string).unwrap_or_default();
+        if std::mem::replace(&mut *self.complaint.lock().unwrap(), complaint.clone()) != complaint && dialled.is_err() {
+            tracing::warn!(replica = self.address, "no connection: {complaint}");
+        }
+        let result = match dialled {
             Ok(client) => call(client).await.map_err(io::Error::other),
             Err(error) => Err(io::Error::new(error.kind(), error)),
         };

@@ -77,6 +77,8 @@ pub struct Session {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Heartbeat {
+    /// Of the agent's binary.
+    pub version: String,
     pub report: Report,
     /// By the node's own clock, only so that its skew can be shown.
     pub sent_at: Timestamp,

@@ -20,6 +20,8 @@ use crate::{
     replica::Replica,
 };
 
+const VERSION_CHARS_MAX: usize = 64;
+
 /// Keeps the connection over which the leader reads a node's output, until the agent opens another.
 pub(crate) async fn take_output_line(connection: Connection, who: Identity, replica: &Replica) -> io::Result<()> {
     let office = replica.office_within(Duration::ZERO).await.ok_or_else(|| io::Error::other(Unavailable))?;
@@ -99,6 +101,7 @@ impl Control for NodeLink {
         let (who, now) = (self.who, office.consensus.now());
         let contact = Contact {
             heard: Instant::now(),
+            version: heartbeat.version.chars().take(VERSION_CHARS_MAX).collect(),
             skew_millis: heartbeat.sent_at.as_millis().saturating_sub(now.as_millis()),
             gpus: heartbeat.gpus,
             activity: heartbeat.activity.into_iter().collect(),

@@ -6,6 +6,7 @@ mod endpoints;
 mod fleet;
 mod health;
 mod jobs;
+mod operations;
 mod output;
 mod predictions;
 mod services;
@@ -43,6 +44,8 @@ struct Route(&'static str, &'static str, MethodRouter<Replica>);
 fn routes() -> Vec<Route> {
     vec![
         get("/metrics", telemetry::render),
+        get("/healthz", operations::health),
+        get("/readyz", operations::readiness),
         get("/v1/leader", fleet::leader),
         get("/v1/status", fleet::status),
         get("/v1/me", access::me),
@@ -61,6 +64,13 @@ fn routes() -> Vec<Route> {
         post("/v1/nodes/{name}/inject", health::inject),
         post("/v1/nodes/{name}/revoke", access::revoke_node),
         post("/v1/nodes/{name}/vouch", access::let_vouch),
+        post("/v1/replicas/{name}/lead", operations::lead),
+        delete("/v1/replicas/{name}", operations::remove_replica),
+        post("/v1/clusters/{name}/pause", operations::pause),
+        post("/v1/clusters/{name}/resume", operations::resume),
+        get("/v1/maintenance", operations::windows),
+        post("/v1/maintenance", operations::set_window),
+        delete("/v1/maintenance/{name}", operations::remove_window),
         get("/v1/jobs", jobs::list),
         post("/v1/jobs", jobs::submit),
         post("/v1/jobs/cancel", jobs::cancel),

@@ -7,11 +7,12 @@ mod access;
 mod budgets;
 mod fleet;
 mod jobs;
+mod operations;
 mod services;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::{access::*, budgets::*, fleet::*, jobs::*, services::*};
+pub use self::{access::*, budgets::*, fleet::*, jobs::*, operations::*, services::*};
 
 /// The body of every answer that is not a success.
 #[derive(Debug, Clone, Serialize, Deserialize)]

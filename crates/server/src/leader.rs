@@ -7,7 +7,9 @@ use slotwise_model::{ClusterName, ServiceName};
 use slotwise_rpc::supervision::{Handled, Supervised, notify_of};
 
 use crate::{
+    chronicler::Chronicler,
     estimator::EstimatorActor,
+    fencer::Fencer,
     forecaster::Forecaster,
     office::Office,
     planner::{PlannerActor, Prompt},
@@ -22,6 +24,8 @@ pub(crate) struct Staff {
     office: Arc<Office>,
     _timekeeper: Supervised<()>,
     _estimator: Supervised<()>,
+    _fencer: Supervised<()>,
+    _chronicler: Supervised<Handled>,
     planners: BTreeMap<ClusterName, Supervised<Prompt>>,
     forecasters: BTreeMap<ServiceName, Supervised<()>>,
 }
@@ -51,10 +55,15 @@ impl Actor for Leader {
             if let Some(office) = office {
                 let _timekeeper = Supervised::spawn("timekeeper", Timekeeper(office.clone())).await;
                 let _estimator = Supervised::spawn("estimator", EstimatorActor(office.clone())).await;
+                let fencer = Fencer { office: office.clone(), hook: self.0.fence_hook.clone() };
+                let _fencer = Supervised::spawn("fencer", fencer).await;
+                let _chronicler = Supervised::spawn("chronicler", Chronicler(office.clone())).await;
                 *staff = Some(Staff {
                     office,
                     _timekeeper,
                     _estimator,
+                    _fencer,
+                    _chronicler,
                     planners: BTreeMap::new(),
                     forecasters: BTreeMap::new(),
                 });

@@ -2,15 +2,18 @@
 //! Rust interface here is stable, though the JSON in [`json`] is.
 //!
 //! A follower only replicates and redirects. When a replica becomes the working leader it opens an office, which holds
-//! what is not worth a place in the log, and starts the actors that work there: a timekeeper, an estimator, a planner for each
-//! cluster and a forecaster for each service. All of that is dropped when its reign ends.
+//! what is not worth a place in the log, and starts the actors that work there: a timekeeper, an estimator, a
+//! fencer, a chronicler, a planner for each cluster and a forecaster for each service. All of that is dropped when
+//! its reign ends.
 
 mod activity;
 mod agents;
 mod api;
+mod chronicler;
 mod demand;
 mod enrolment;
 mod estimator;
+mod fencer;
 mod forecaster;
 mod https;
 pub mod json;
@@ -23,4 +26,5 @@ mod telemetry;
 mod timekeeper;
 
 pub use api::route_names;
+pub use fencer::FenceHook;
 pub use replica::{ServerError, Settings, run};

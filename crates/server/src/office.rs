@@ -21,6 +21,8 @@ pub(crate) struct Office {
     pub reign: Reign,
     pub opened: Instant,
     pub contacts: Mutex<BTreeMap<NodeName, Contact>>,
+    /// Why each node that is due to be fenced is not.
+    pub fence_failures: Mutex<BTreeMap<NodeName, String>>,
     pub output_lines: watch::Sender<BTreeMap<NodeName, NodeOutputClient>>,
     pub signals: Mutex<BTreeMap<ServiceName, Signals>>,
     /// From the forecasters to the planners.
@@ -34,6 +36,7 @@ pub(crate) struct Office {
 #[derive(Debug, Clone)]
 pub(crate) struct Contact {
     pub heard: Instant,
+    pub version: String,
     /// How far its clock is ahead of the control plane's.
     pub skew_millis: i64,
     pub gpus: Vec<GpuStatus>,
@@ -47,6 +50,7 @@ impl Office {
             reign,
             opened: Instant::now(),
             contacts: Mutex::default(),
+            fence_failures: Mutex::default(),
             output_lines: watch::Sender::default(),
             signals: Mutex::default(),
             outlook: watch::Sender::default(),

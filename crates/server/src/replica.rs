@@ -8,7 +8,13 @@ use slotwise_model::{ReplicaName, host_and_port};
 use slotwise_rpc::{Authority, Dialler, Gate, Renewing, supervision::Supervised};
 use tokio::{net::TcpListener, runtime::Handle, sync::watch, time::timeout};
 
-use crate::{api, https, leader::Leader, office::Office, rpc_port, telemetry};
+use crate::{
+    FenceHook, api, https, json,
+    leader::Leader,
+    office::Office,
+    rpc_port::{self, Links},
+    telemetry,
+};
 
 pub struct Settings {
     pub authority: Authority,
@@ -25,6 +31,7 @@ pub struct Settings {
     pub peers: BTreeMap<ReplicaName, String>,
     pub heartbeat: Duration,
     pub snapshot_every: u64,
+    pub fence_hook: Option<FenceHook>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -43,11 +50,28 @@ pub(crate) struct Replica {
     pub authority: Arc<Authority>,
     pub certificate_life: Duration,
     pub metrics: PrometheusHandle,
+    pub fence_hook: Option<FenceHook>,
+    pub links: Arc<Links>,
     /// Open while this replica is the working leader.
     pub office: watch::Sender<Option<Arc<Office>>>,
 }
 
 impl Replica {
+    pub fn health(&self) -> json::Health {
+        let (consensus, settings) = (&self.consensus, self.consensus.settings());
+        json::Health {
+            name: settings.member.name.clone(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            ready: consensus.is_voter() && consensus.current_state().is_some(),
+            leader: consensus.leader().map(|leader| leader.name),
+            nodes_linked: self.links.nodes(),
+            disk_free_bytes: rustix::fs::statvfs(&settings.folder).ok().map(|disk| disk.f_bavail * disk.f_frsize),
+            clock_skew_s: consensus.skew_millis() as f64 / 1000.0,
+            heartbeat: settings.heartbeat.into(),
+            fence_hook: self.fence_hook.is_some(),
+        }
+    }
+
     /// The office, if it is open or opens within `patience`.
     pub async fn office_within(&self, patience: Duration) -> Option<Arc<Office>> {
         let mut office = self.office.subscribe();
@@ -72,6 +96,7 @@ pub async fn run(settings: Settings, raft_runtime: Handle, shutdown: impl Future
         peers,
         heartbeat,
         snapshot_every,
+        fence_hook,
     } = settings;
     let host_of =
         |address: SocketAddr| if address.ip().is_unspecified() { host.clone() } else { address.ip().to_string() };
@@ -98,6 +123,8 @@ pub async fn run(settings: Settings, raft_runtime: Handle, shutdown: impl Future
         authority,
         certificate_life,
         metrics,
+        fence_hook,
+        links: Arc::default(),
         office: watch::Sender::new(None),
     };
     let _leader = Supervised::spawn("leader", Leader(replica.clone())).await;

@@ -30,13 +30,14 @@ const LINKS_PER_NODE_MAX: usize = 8;
 struct Port {
     replica: Replica,
     gate: Gate,
-    /// Each of a node's links holds its counter.
-    links: Mutex<BTreeMap<NodeName, Weak<()>>>,
 }
 
+/// Each of a node's links holds its counter.
+#[derive(Default)]
+pub(crate) struct Links(Mutex<BTreeMap<NodeName, Weak<()>>>);
+
 pub(crate) async fn serve(mut listener: TcpListener, gate: Gate, replica: Replica) {
-    let (port, lobby) =
-        (Arc::new(Port { replica, gate, links: Mutex::default() }), Arc::new(Semaphore::new(STRANGERS_MAX)));
+    let (port, lobby) = (Arc::new(Port { replica, gate }), Arc::new(Semaphore::new(STRANGERS_MAX)));
     loop {
         let (stream, from) = axum::serve::Listener::accept(&mut listener).await;
         if let Ok(place) = lobby.clone().try_acquire_owned() {
@@ -66,16 +67,22 @@ impl Port {
             (Purpose::Output, Some(Holder::Node(who))) => agents::take_output_line(connection, who, &replica).await?,
             (Purpose::Control, Some(Holder::Node(who))) => {
                 drop(place);
-                let _counted = self.count_link(&who.node)?;
+                let _counted = replica.links.count(&who.node)?;
                 connection.serve(NodeLink { replica, who }.serve()).await;
             }
             (purpose, holder) => unreachable!("the gate let {holder:?} in for {purpose:?}"),
         }
         Ok(())
     }
+}
 
-    fn count_link(&self, node: &NodeName) -> io::Result<Arc<()>> {
-        let mut links = self.links.lock().unwrap();
+impl Links {
+    pub fn nodes(&self) -> usize {
+        self.0.lock().unwrap().values().filter(|counter| counter.strong_count() > 0).count()
+    }
+
+    fn count(&self, node: &NodeName) -> io::Result<Arc<()>> {
+        let mut links = self.0.lock().unwrap();
         let counter = links.get(node).and_then(Weak::upgrade).unwrap_or_default();
         links.insert(node.clone(), Arc::downgrade(&counter));
         let too_many = || io::Error::other(format!("{node} has {LINKS_PER_NODE_MAX} connections already"));

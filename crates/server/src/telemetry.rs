@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use axum::extract::State;
-use metrics::gauge;
+use metrics::{counter, gauge};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use slotwise_consensus::Role;
+use slotwise_model::JobState;
 use slotwise_state::Presence;
 
-use crate::replica::Replica;
+use crate::{demand::serving, replica::Replica};
 
 const BUCKETS_SECONDS: [f64; 12] = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0];
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
@@ -15,6 +17,14 @@ const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
 pub(crate) fn install() -> PrometheusHandle {
     let builder = PrometheusBuilder::new().set_buckets(&BUCKETS_SECONDS).expect("there are buckets");
     let handle = builder.install_recorder().expect("a process runs one replica");
+    gauge!("slotwise_build_info", "version" => env!("CARGO_PKG_VERSION")).set(1);
+    // Prometheus sees no increase in a counter that first appears at 1.
+    for name in ["slotwise_reigns_total", "slotwise_attempts_started_total", "slotwise_plans_refused_total"] {
+        counter!(name).absolute(0);
+    }
+    for state in [JobState::Succeeded, JobState::Failed, JobState::Cancelled, JobState::Preempted, JobState::TimedOut] {
+        counter!("slotwise_jobs_ended_total", "state" => state.to_string()).absolute(0);
+    }
     let kept_up = handle.clone();
     tokio::spawn(async move {
         loop {
@@ -29,7 +39,9 @@ pub(crate) fn install() -> PrometheusHandle {
 pub(crate) async fn render(State(replica): State<Replica>) -> String {
     let state = replica.consensus.state();
     let nodes = || state.nodes().values();
-    let absent = nodes().filter(|node| node.presence != Presence::Up).count();
+    let absent = nodes()
+        .filter(|node| node.presence != Presence::Up && !node.is_in_maintenance() && node.trust.revoked_at.is_none())
+        .count();
     gauge!("slotwise_jobs", "state" => "pending").set(state.pending().len() as f64);
     gauge!("slotwise_jobs", "state" => "running").set(state.running().len() as f64);
     gauge!("slotwise_nodes").set(nodes().len() as f64);
@@ -38,5 +50,24 @@ pub(crate) async fn render(State(replica): State<Replica>) -> String {
     gauge!("slotwise_gpus_held").set(nodes().map(|node| node.held_gpus().len()).sum::<u32>());
     gauge!("slotwise_gpus_quarantined").set(nodes().map(|node| node.quarantined().len()).sum::<u32>());
     gauge!("slotwise_nodes_held_back").set(state.held_back().count() as f64);
+    gauge!("slotwise_nodes_up").set(nodes().filter(|node| node.presence == Presence::Up).count() as f64);
+    gauge!("slotwise_clusters_paused").set(state.pauses().len() as f64);
+    let services = state.services().values();
+    let short = services.filter(|service| serving(&state, service).len() < service.spec.min_replicas as usize);
+    gauge!("slotwise_services_short").set(short.count() as f64);
+    measure_replica(&replica);
     replica.metrics.render()
+}
+
+/// What only a leader knows is 0 on the others.
+fn measure_replica(replica: &Replica) {
+    let (health, office) = (replica.health(), replica.office.borrow().clone());
+    gauge!("slotwise_ready").set(u8::from(health.ready));
+    gauge!("slotwise_nodes_linked").set(health.nodes_linked as f64);
+    gauge!("slotwise_disk_free_bytes").set(health.disk_free_bytes.map_or(f64::NAN, |bytes| bytes as f64));
+    let standings = office.iter().flat_map(|office| office.consensus.standings());
+    let missing = standings.filter(|standing| standing.role != Role::Learner && !standing.reachable);
+    gauge!("slotwise_replicas_unreachable").set(missing.count() as f64);
+    gauge!("slotwise_nodes_unfenced")
+        .set(office.map_or(0, |office| office.fence_failures.lock().unwrap().len()) as f64);
 }

@@ -26,6 +26,7 @@ const TIMEOUT_DEFAULT: Span = Span::from_secs(15);
 /// Nearly every call is answered sooner, and so costs the other replicas nothing.
 const SECOND_OPINION_AFTER: Duration = Duration::from_millis(50);
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
+const HEALTH_TIMEOUT: Duration = Duration::from_secs(5);
 /// The longest that the API holds a call that waits for something.
 const LONG_POLL: Duration = Duration::from_secs(10);
 
@@ -115,6 +116,12 @@ impl Client {
     /// However often this has to be sent, `key` makes it one job.
     pub async fn submit(&self, job: &json::NewJob, key: &str) -> Result<json::Submitted, ClientError> {
         self.call(Method::POST, "jobs", |request| request.header(json::IDEMPOTENCY_KEY, key).json(job)).await
+    }
+
+    /// Of one replica, with no second try.
+    pub async fn health(&self, address: &str) -> anyhow::Result<json::Health> {
+        let request = self.http.get(format!("{address}/healthz")).timeout(HEALTH_TIMEOUT);
+        Ok(request.send().await?.error_for_status()?.json().await?)
     }
 
     pub async fn job(&self, id: JobId) -> Result<json::Job, ClientError> {

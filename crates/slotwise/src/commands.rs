@@ -6,15 +6,18 @@ mod audit;
 mod budgets;
 mod demo;
 mod dev;
+mod doctor;
 mod estimate;
 mod forecast;
 mod import;
 pub mod init;
 mod jobs;
 mod logs;
+mod maintenance;
 mod nodes;
 mod plan;
 mod replay;
+mod replica;
 mod run;
 mod server;
 mod services;
@@ -29,7 +32,7 @@ mod wait;
 use std::path::PathBuf;
 
 use clap::Subcommand;
-use slotwise_model::NodeName;
+use slotwise_model::{ClusterName, NodeName};
 
 use crate::terminal::Format;
 
@@ -86,12 +89,21 @@ pub enum Command {
 
     /// Show the leader, the replicas and the totals
     Status(Format),
+    /// Check the control plane, and say what to do about each problem
+    Doctor(Format),
     /// List nodes
     Nodes(Format),
     /// Give a node no new work, and empty it as contracts run out
     Drain(nodes::DrainArgs),
     /// Put a drained node, and its quarantined GPUs, back in service
     Undrain { node: NodeName },
+    /// Start no more jobs in a cluster. Running jobs go on, and services go on scaling
+    Pause(maintenance::PauseArgs),
+    /// Let a paused cluster start jobs again
+    Resume { cluster: ClusterName },
+    /// Schedule windows in which nodes are empty
+    #[command(subcommand)]
+    Maintenance(maintenance::Command),
     /// Raise a fault on a simulated GPU
     Inject(nodes::InjectArgs),
     /// Let nodes join, mark login nodes, revoke or give up a node
@@ -100,6 +112,9 @@ pub enum Command {
     /// Manage tokens
     #[command(subcommand)]
     Token(token::Command),
+    /// Choose the leader, or remove a replica
+    #[command(subcommand)]
+    Replica(replica::Command),
     /// Found a control plane and its certificate authority, once
     Init(init::Args),
     /// Run a replica of the control plane
@@ -148,6 +163,11 @@ impl Command {
             Self::Nodes(format) => nodes::run(format),
             Self::Drain(args) => nodes::drain(args),
             Self::Undrain { node } => nodes::undrain(&node),
+            Self::Pause(args) => maintenance::pause(args),
+            Self::Resume { cluster } => maintenance::resume(&cluster),
+            Self::Maintenance(command) => maintenance::run(command),
+            Self::Doctor(format) => doctor::run(format),
+            Self::Replica(command) => replica::run(command),
             Self::Inject(args) => nodes::inject(args),
             Self::Node(command) => nodes::node(command),
             Self::Token(command) => token::run(command),

@@ -24,6 +24,10 @@ struct Cli {
 fn main() -> ExitCode {
     slotwise_rpc::tls::install_provider();
     let Err(error) = Cli::parse().command.run() else { return ExitCode::SUCCESS };
+    if daemon::logs_json() {
+        tracing::error!("{error:#}");
+        return ExitCode::FAILURE;
+    }
     // A refusal is one message, with no backtrace even where RUST_BACKTRACE is set.
     format!("error: {error:#}").lines().for_each(|line| eprintln!("{}", terminal::safe(line)));
     ExitCode::FAILURE

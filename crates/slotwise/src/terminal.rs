@@ -39,6 +39,17 @@ pub fn or_dash(value: &Option<impl fmt::Display>) -> String {
     value.as_ref().map_or("-".into(), ToString::to_string)
 }
 
+/// With commas between, and only the first few of many.
+pub fn joined(items: impl IntoIterator<Item = impl fmt::Display>) -> String {
+    const SHOWN_MAX: usize = 12;
+    let mut items = items.into_iter();
+    let shown = Vec::from_iter(items.by_ref().take(SHOWN_MAX).map(|item| item.to_string())).join(", ");
+    match items.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
 /// A line for each label that has a value. The values are made [`safe`].
 pub fn fields(fields: &[(&str, Option<String>)]) -> String {
     let width = fields.iter().map(|(label, _)| label.len()).max().unwrap_or(0);

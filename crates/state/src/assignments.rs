@@ -50,6 +50,7 @@ impl State {
         }
         Some(Launch {
             owner: job.owner.clone(),
+            trace: self.trace_of(job),
             program: job.spec.program.clone(),
             environment,
             resources: holding.resources,

@@ -55,7 +55,8 @@ impl State {
                 Kind::Lasting
             }
         };
-        let of_node = |node, field, value| (Kind::Lasting, vec![set(format_args!("node {node}"), field, value)]);
+        let lasting = |subject: String, field, value| (Kind::Lasting, vec![set(subject, field, value)]);
+        let of_node = |node, field, value| lasting(format!("node {node}"), field, value);
         let (kind, differences) = match (command, outcome) {
             (_, Outcome::Changed(differences)) => (Kind::Lasting, differences.clone()),
             (_, Outcome::Submitted(id)) if id.0 > jobs_before => (Kind::Routine, vec![added(format_args!("job {id}"))]),
@@ -93,6 +94,13 @@ impl State {
             (Command::Drain { node, reason, .. }, _) => of_node(node, "drain", json!(reason)),
             (Command::Undrain { node }, _) => of_node(node, "drain", json!(false)),
             (Command::DeclareLost { node }, _) => of_node(node, "declared_lost", json!(true)),
+            (Command::Fenced { node, .. }, _) => of_node(node, "fenced", json!(true)),
+            (Command::Pause { cluster, reason }, _) => lasting(format!("cluster {cluster}"), "pause", json!(reason)),
+            (Command::Resume { cluster }, _) => lasting(format!("cluster {cluster}"), "pause", json!(false)),
+            (Command::SetWindow { name, window }, _) => lasting(format!("maintenance {name}"), "window", json!(window)),
+            (Command::RemoveWindow { name }, _) => lasting(format!("maintenance {name}"), "window", json!(false)),
+            (Command::HandOver { to }, _) => lasting(format!("replica {to}"), "leads", json!(true)),
+            (Command::RemoveReplica { name, .. }, _) => lasting(format!("replica {name}"), "removed", json!(true)),
             (Command::Inject { node, gpu, fault }, _) => {
                 of_node(node, "injected", json!({ "gpu": gpu, "fault": fault }))
             }

@@ -1,14 +1,15 @@
 //! What the log holds. Variants are stored by position: only append.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use slotwise_model::{
-    AgentId, AttemptId, BudgetPath, ControlPlaneId, Digest, Environment, Fault, GpuSet, JobId, JobSpec, Manifest,
-    NodeName, NodeSpec, Report, Role, ServiceName, Span, Timestamp, TokenName, UserName,
+    AgentId, AttemptId, BudgetPath, ClusterName, ControlPlaneId, Digest, Environment, Fault, GpuSet, JobId, JobSpec,
+    Manifest, NodeName, NodeSpec, ReplicaName, Report, Role, ServiceName, Span, Timestamp, TokenName, UserName,
+    WindowName,
 };
 
-use crate::{Difference, Login, NewGrant, Refusal, Reservation};
+use crate::{Difference, Login, NewGrant, Refusal, Reservation, Window};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
@@ -97,6 +98,34 @@ pub enum Command {
     },
     DeclareLost {
         node: NodeName,
+    },
+    /// The fence hook has succeeded on a node that has been silent `since` then.
+    Fenced {
+        node: NodeName,
+        since: Timestamp,
+    },
+    Pause {
+        cluster: ClusterName,
+        reason: String,
+    },
+    Resume {
+        cluster: ClusterName,
+    },
+    SetWindow {
+        name: WindowName,
+        window: Window,
+    },
+    RemoveWindow {
+        name: WindowName,
+    },
+    /// Only for the audit trail: Raft does the rest.
+    HandOver {
+        to: ReplicaName,
+    },
+    RemoveReplica {
+        name: ReplicaName,
+        /// Its Raft ids.
+        folders: BTreeSet<u64>,
     },
     /// Acts on every deadline that has passed. Time before `leading_since` counts against nobody.
     Tick {

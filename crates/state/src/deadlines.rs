@@ -23,6 +23,7 @@ enum Due {
     StartTimesOut(AttemptId, NodeName),
     Lost(NodeName, Timestamp),
     Drain(NodeName),
+    Maintenance,
     Forget,
 }
 
@@ -50,6 +51,7 @@ impl State {
                 }
                 Due::Lost(node, since) => self.set_absent(&node, Presence::Lost { since, declared: false }),
                 Due::Drain(node) => self.advance_drain(&node),
+                Due::Maintenance => self.advance_maintenance(),
                 Due::Forget => self.forget(),
             }
         }
@@ -59,7 +61,8 @@ impl State {
     fn deadlines(&self, leading_since: Timestamp) -> Vec<(Timestamp, Due)> {
         let patience = |from: Timestamp, span: Span| from.max(leading_since) + span;
         let start_timeout = self.policy.start_timeout();
-        let mut deadlines = vec![(self.next_forgetting(), Due::Forget)];
+        let mut deadlines =
+            vec![(self.next_forgetting(), Due::Forget), (self.next_maintenance_step(), Due::Maintenance)];
         for (&job, claim) in &self.claims {
             deadlines.extend(claim.not_before.map(|at| (at, Due::Restart(job))));
             deadlines.push((patience(claim.expected_at, start_timeout), Due::ClaimLapses(job)));
@@ -69,22 +72,27 @@ impl State {
             let at = patience(attempt.started_at, start_timeout);
             deadlines.extend(late.map(|node| (at, Due::StartTimesOut(attempt.id, node))));
         }
-        let mut silent = Vec::new();
         for node in self.nodes.values() {
-            if let Presence::Silent { since } = node.presence {
-                silent.push((node, since));
-            }
             deadlines
                 .extend(self.drain_stops(node).map(|(at, _)| at).min().map(|at| (at, Due::Drain(node.name.clone()))));
         }
-        let mut cut_off = BTreeMap::new();
-        for (node, since) in silent {
-            if !*cut_off.entry(&node.spec.cluster).or_insert_with(|| self.is_cut_off(&node.spec.cluster)) {
+        let losses = self.losses(leading_since).into_iter().filter(|(_, node, _)| !self.needs_fence(node));
+        deadlines.extend(losses.map(|(at, node, since)| (at, Due::Lost(node.name.clone(), since))));
+        deadlines
+    }
+
+    /// When each silent node is to be taken for lost, and since when it has been silent.
+    pub(crate) fn losses(&self, leading_since: Timestamp) -> Vec<(Timestamp, &Node, Timestamp)> {
+        let (mut losses, mut cut_off) = (Vec::new(), BTreeMap::new());
+        for node in self.nodes.values() {
+            if let Presence::Silent { since } = node.presence
+                && !*cut_off.entry(&node.spec.cluster).or_insert_with(|| self.is_cut_off(&node.spec.cluster))
+            {
                 let from = self.reconnected_at.get(&node.spec.cluster).map_or(since, |&at| since.max(at));
-                deadlines.push((patience(from, self.policy.lost_after()), Due::Lost(node.name.clone(), since)));
+                losses.push((from.max(leading_since) + self.policy.lost_after(), &**node, since));
             }
         }
-        deadlines
+        losses
     }
 
     /// So much silence is more likely a fault of the network than of the nodes, and none is then taken for lost.

@@ -166,6 +166,9 @@ fn verdict(job: &Job, attempt: &Attempt) -> JobState {
             JobState::Failed
         }
         StopCause::Preempted { .. } | StopCause::Drained { .. } => again_or(JobState::Preempted),
+        StopCause::Maintenance { protected, .. } => {
+            again_or(if *protected { JobState::Failed } else { JobState::Preempted })
+        }
         StopCause::RankFailed { .. } | StopCause::StartTimeout { .. } if is_crash_looping(job) => JobState::Failed,
         StopCause::RankFailed { .. } if attempt.was_let_down() => JobState::Pending,
         StopCause::GpuFault { .. } | StopCause::Hung { .. } if job.has_relapsed(attempt) => JobState::Failed,

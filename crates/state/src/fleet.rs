@@ -24,6 +24,7 @@ impl State {
             spec: spec.clone(),
             presence: Presence::Silent { since: self.now },
             drain: None,
+            maintenance: None,
             unusable: GpuSet::EMPTY,
             health: Health::default(),
             holdings: BTreeMap::new(),
@@ -56,6 +57,9 @@ impl State {
         }
         self.ledger.resize(&spec.cluster, self.now, spec.gpus.into(), node.available_gpus().into());
         self.nodes.insert(name.clone(), Arc::new(node));
+        if !self.windows.is_empty() {
+            self.advance_maintenance();
+        }
         if self.policy.default_cluster.is_none() {
             Arc::make_mut(&mut self.policy).default_cluster = Some(spec.cluster.clone());
         }
@@ -196,8 +200,7 @@ impl State {
     ) -> Result<Outcome, Refusal> {
         author.require(Role::Operator, "drain a node")?;
         self.node(name)?;
-        let problem = "say why in 1 to 1024 bytes, for whoever finds the node drained";
-        require(!reason.trim().is_empty() && reason.len() <= REASON_BYTES_MAX, "reason", problem)?;
+        check_reason(reason)?;
         let drain = Drain {
             reason: reason.into(),
             by: author.name(),
@@ -217,4 +220,9 @@ impl State {
         self.return_to_service(name);
         Ok(Outcome::Done)
     }
+}
+
+pub(crate) fn check_reason(reason: &str) -> Result<(), Refusal> {
+    let problem = "say why in 1 to 1024 bytes, for whoever comes across this";
+    require(!reason.trim().is_empty() && reason.len() <= REASON_BYTES_MAX, "reason", problem)
 }

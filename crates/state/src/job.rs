@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use serde::{Deserialize, Serialize};
 use slotwise_model::{
     AttemptId, ClusterName, Digest, Exit, FaultClass, Incident, JobId, JobSpec, JobState, NodeName, ServiceName, Span,
-    Timestamp, UserName,
+    Timestamp, UserName, WindowName,
 };
 
 use crate::{Account, Block};
@@ -90,6 +90,11 @@ pub enum StopCause {
     /// A drain reached its deadline.
     Evacuated {
         node: NodeName,
+    },
+    /// Its node has to be empty for a maintenance window.
+    Maintenance {
+        window: WindowName,
+        protected: bool,
     },
     NodeLost {
         node: NodeName,
@@ -212,6 +217,7 @@ impl fmt::Display for StopCause {
             Self::Preempted { by } => write!(f, "preempted for job {by}"),
             Self::Drained { node } => write!(f, "its protection ran out while {node} was draining"),
             Self::Evacuated { node } => write!(f, "the drain of {node} reached its deadline"),
+            Self::Maintenance { window, .. } => write!(f, "maintenance window {window} was about to begin"),
             Self::NodeLost { node } => write!(f, "{node} was lost"),
             Self::StartTimeout { node } => write!(f, "{node} did not confirm the gang's start in time"),
             Self::Retired => f.write_str("its service no longer needs it"),

@@ -7,7 +7,7 @@ use slotwise_model::{
     AgentId, AttemptId, Fault, FaultClass, GpuSet, JobId, NodeName, NodeSpec, Resources, Timestamp, UserName,
 };
 
-use crate::Trust;
+use crate::{Maintenance, Trust};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Node {
@@ -17,6 +17,7 @@ pub struct Node {
     pub spec: NodeSpec,
     pub presence: Presence,
     pub drain: Option<Drain>,
+    pub maintenance: Option<Maintenance>,
     /// GPUs that are quarantined, or [unready](Health::unready).
     pub unusable: GpuSet,
     pub health: Health,
@@ -98,7 +99,7 @@ pub struct Holding {
 
 impl Node {
     pub fn takes_work(&self) -> bool {
-        self.presence == Presence::Up && self.drain.is_none() && !self.health.cannot_launch
+        self.presence == Presence::Up && self.drain.is_none() && !self.health.cannot_launch && !self.is_in_maintenance()
     }
 
     /// What could be given out at once.

@@ -2,7 +2,9 @@
 
 use std::fmt::Display;
 
-use slotwise_model::{AttemptId, BudgetPath, JobId, JobState, NodeName, Role, ServiceName, Timestamp, UserName};
+use slotwise_model::{
+    AttemptId, BudgetPath, ClusterName, JobId, JobState, NodeName, ReplicaName, Role, ServiceName, Timestamp, UserName,
+};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
@@ -57,11 +59,18 @@ pub enum Refusal {
     #[error("{what} is in use by {by}: {cure}")]
     InUse { what: String, by: String, cure: &'static str },
 
+    #[error("replica {0} cannot lead: it is unreachable, or still catching up; see `slotwise status`")]
+    ReplicaUnfit(ReplicaName),
+    #[error("without {0}, no majority of the replicas would be working: add one first, or bring one back")]
+    NoMajorityWithout(ReplicaName),
+
     // A plan made from an older state runs into these.
     #[error("job {0} is about to start already")]
     Claimed(JobId),
     #[error("the blocks are not the job's shape on nodes that it may use")]
     BadPlacement,
+    #[error("cluster {0} is paused")]
+    Paused(ClusterName),
     #[error("node {0} has no such room")]
     NoRoom(NodeName),
     #[error("attempt {0} is protected, or is not in the way")]

@@ -11,7 +11,7 @@ use slotwise_model::{
 };
 
 use crate::{
-    Account, Attempt, Block, Claim, Decision, Holding, Job, Origin, Outcome, Rank, Refusal, Reservation, Service,
+    Account, Attempt, Block, Claim, Decision, Holding, Job, Node, Origin, Outcome, Rank, Refusal, Reservation, Service,
     State, StopCause,
 };
 
@@ -42,6 +42,13 @@ impl State {
         }
         self.check_placement(&job.spec.shape, &job.clusters, blocks)?;
         self.check_room(&job.spec.shape, blocks, evict)?;
+        for node in blocks.iter().map(|block| &self.nodes[&block.node]) {
+            if self.pauses.contains_key(&node.spec.cluster) {
+                return Err(Refusal::Paused(node.spec.cluster.clone()));
+            } else if !self.fits_before_maintenance(job, node) {
+                return Err(Refusal::NoRoom(node.name.clone()));
+            }
+        }
         if let Some(budget) = self.capping_budget(job, &BTreeSet::new()) {
             return Err(Refusal::UserCap { user: job.owner.clone(), budget: budget.clone() });
         }
@@ -187,7 +194,8 @@ impl State {
     pub(crate) fn settle_claim(&mut self, id: JobId) {
         let Some(claim) = self.claims.get(&id) else { return };
         let nodes = || claim.blocks.iter().map(|block| &self.nodes[&block.node]);
-        if nodes().any(|node| !node.takes_work() || node.unusable.overlaps(node.claims[&id].gpus)) {
+        let is_open = |node: &Node| node.takes_work() && self.fits_before_maintenance(&self.jobs[&id], node);
+        if nodes().any(|node| !is_open(node) || node.unusable.overlaps(node.claims[&id].gpus)) {
             self.lapse_claim(id);
         } else if claim.not_before.is_none() && nodes().all(|node| node.unheld(|_, _| false).contains(node.claims[&id]))
         {

@@ -5,13 +5,13 @@ use std::{collections::BTreeSet, sync::Arc};
 use imbl::{OrdMap, OrdSet, Vector};
 use serde::{Deserialize, Serialize};
 use slotwise_model::{
-    AttemptId, ClusterName, ControlPlaneId, Digest, Environment, JobId, NodeName, Policy, Principal, ServiceName, Span,
-    Timestamp, UserName,
+    AttemptId, ClusterName, ControlPlaneId, Digest, Environment, JobId, NodeName, Policy, Principal, Role, ServiceName,
+    Span, Timestamp, TraceId, UserName, WindowName,
 };
 
 use crate::{
-    Attempt, Author, Budgets, Claim, Command, Entry, Grant, Job, Ledger, NewGrant, Node, Outcome, PastRun, Refusal,
-    Reservation, Service, audit::Trail, refusal::require,
+    Attempt, Author, Budgets, Claim, Command, Entry, Grant, Job, Ledger, NewGrant, Node, Outcome, PastRun, Pause,
+    Refusal, Reservation, Service, Window, audit::Trail, refusal::require,
 };
 
 /// The most protection that a job gets once budgets exist, unless an operator says otherwise.
@@ -38,6 +38,9 @@ pub struct State {
     /// When a node last came back to each cluster that was cut off. The others then get their full time to follow.
     pub(crate) reconnected_at: OrdMap<ClusterName, Timestamp>,
     pub(crate) ports_given: u64,
+    pub(crate) pauses: OrdMap<ClusterName, Pause>,
+    pub(crate) windows: OrdMap<WindowName, Window>,
+    pub(crate) removed_replicas: OrdSet<u64>,
 
     pub(crate) jobs: OrdMap<JobId, Arc<Job>>,
     pub(crate) jobs_made: u64,
@@ -87,6 +90,13 @@ impl State {
             Command::Drain { node, reason, within } => self.drain(author, node, reason, *within),
             Command::Undrain { node } => self.undrain(author, node),
             Command::DeclareLost { node } => self.declare_lost(author, node),
+            Command::Fenced { node, since } => Ok(self.fenced(node, *since)),
+            Command::Pause { cluster, reason } => self.pause(author, cluster, reason),
+            Command::Resume { cluster } => self.resume(author, cluster),
+            Command::SetWindow { name, window } => self.set_window(author, name, window),
+            Command::RemoveWindow { name } => self.remove_window(author, name),
+            Command::HandOver { .. } => author.require(Role::Operator, "choose the leader").map(|()| Outcome::Done),
+            Command::RemoveReplica { folders, .. } => self.note_removal(author, folders),
             Command::Tick { leading_since } => Ok(self.tick(*leading_since)),
             Command::Configure(manifest) => self.configure(author, manifest),
             Command::Delete(target) => self.delete(author, target),
@@ -116,7 +126,7 @@ impl State {
         self.revision
     }
 
-    /// The revision at which the policy, a budget, a service or a job's protection last changed.
+    /// The revision at which the policy, a budget, a service, a pause or a job's protection last changed.
     pub fn terms_revision(&self) -> u64 {
         self.terms_revision
     }
@@ -170,6 +180,10 @@ impl State {
 
     pub fn environment(&self, job: &Job) -> &Arc<Environment> {
         &self.environments[&job.environment].0
+    }
+
+    pub fn trace_of(&self, job: &Job) -> TraceId {
+        TraceId::of(self.id.unwrap_or_default(), job.id, self.environment(job))
     }
 
     pub fn attempt(&self, id: AttemptId) -> Option<&Attempt> {

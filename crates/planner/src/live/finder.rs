@@ -80,7 +80,8 @@ impl<'a> Finder<'a> {
             let Some(cleared) = self.in_the_way(site, Resources { gpus, ..needs }) else { continue };
             let price = self.price(&cleared, is_service && gpus.overlaps(promised.unbinding));
             let crowds_reservation = cleared.is_empty() && promised.left_then.is_some_and(|left| !left.contains(needs));
-            if crowds_reservation || best.as_ref().is_some_and(|best| best.price < price) {
+            let is_too_long = !site.has_time_for(request.lead, price.clear_at);
+            if crowds_reservation || is_too_long || best.as_ref().is_some_and(|best| best.price < price) {
                 continue;
             }
             let position = index as i64 * i64::from(GpuSet::CAPACITY) + i64::from(first);

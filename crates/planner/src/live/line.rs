@@ -118,6 +118,9 @@ impl Line {
         {
             return;
         }
+        if state.pauses().contains_key(cluster) {
+            return;
+        }
         let job = &state.jobs()[&id];
         let terms = Terms::of(job, next_attempt(job).number, scene, standings);
         let ask = Ask { terms, shape: job.spec.shape.clone(), user: job.owner.clone() };

@@ -203,6 +203,7 @@ impl<'a> Pass<'a> {
             promise: self.draft.promise_to(ticket.job),
             firm_until: Some(self.draft.scene.now + ask.terms.firm()),
             is_free: ask.terms.is_free(),
+            lead: ask.lent_for(),
             appetite: ask.shape.total_gpus(),
             now_within: None,
         }

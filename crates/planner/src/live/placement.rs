@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use slotwise_model::{AttemptId, GpuSet, Shape, Timestamp};
+use slotwise_model::{AttemptId, GpuSet, Shape, Span, Timestamp};
 use smallvec::SmallVec;
 
 use super::{
@@ -22,6 +22,8 @@ pub struct Request<'a> {
     /// Until when it would keep others off, if it started now. Unset, other jobs' reservations do not bind it.
     pub firm_until: Option<Timestamp>,
     pub is_free: bool,
+    /// How long before a node's maintenance it has to start there.
+    pub lead: Span,
     /// The GPUs wanted in all, by it and by others like it that follow at once.
     pub appetite: u32,
     /// Set to look only for what is clear now, within what the services can spare.

@@ -200,6 +200,7 @@ impl Scaler<'_, '_> {
                 promise: None,
                 firm_until: None,
                 is_free: false,
+                lead: Span::ZERO,
                 appetite: left * shape.gpus,
                 now_within: Some(&allowance),
             };

@@ -116,6 +116,11 @@ impl Site {
         self.node.takes_work() && shape.gpus <= self.usable.gpus.largest_block() && self.node.spec.suits(shape)
     }
 
+    /// Whether `span` from `start` is over by the node's next maintenance.
+    pub fn has_time_for(&self, span: Span, start: Timestamp) -> bool {
+        start + span <= self.node.empty_by()
+    }
+
     /// Those that are not leaving.
     pub fn staying(&self) -> impl Iterator<Item = &Seat> {
         self.seats.iter().filter(|seat| !matches!(seat.phase, Phase::Leaving { .. }))

@@ -7,8 +7,8 @@ use std::{
 };
 
 use serde::Serialize;
-use slotwise_model::{BudgetPath, ClusterName, JobId, NodeName, Timestamp};
-use slotwise_state::State;
+use slotwise_model::{BudgetPath, ClusterName, JobId, NodeName, Timestamp, WindowName};
+use slotwise_state::{Maintenance, State};
 
 use super::{
     Outlook, Scene, Strategy,
@@ -38,6 +38,15 @@ pub enum Obstacle {
     Starting,
     UserCap {
         budget: BudgetPath,
+    },
+    Paused {
+        cluster: ClusterName,
+    },
+    /// Its protection would last into a window on the nodes that it needs.
+    Maintenance {
+        window: WindowName,
+        from: Timestamp,
+        until: Timestamp,
     },
     /// Too few of the nodes that suit it are in service.
     NodesUnavailable {
@@ -132,6 +141,15 @@ impl Moment {
                 promise.blocks.iter().map(|&(site, _)| pass.draft.sites[site].node.name.clone()).collect();
             waiting.expected_start = Some(promise.at).filter(|&at| at < Timestamp::NEVER).or(waiting.expected_start);
         }
+        for waiting in found.values_mut() {
+            if let Obstacle::Maintenance { until, .. } = waiting.obstacle {
+                waiting.expected_start = waiting.expected_start.max(Some(until));
+            }
+        }
+        if state.pauses().contains_key(cluster) {
+            let here = state.pending().iter().filter(|&job| state.jobs()[job].may_run_in(cluster));
+            found.extend(here.map(|&job| (job, unplanned(Obstacle::Paused { cluster: cluster.clone() }))));
+        }
         let claimed = state.claims().iter().map(|(&job, claim)| (job, Some(claim.expected_at)));
         let starting = claimed.chain(pass.started.iter().map(|&job| (job, None)));
         found.extend(
@@ -163,12 +181,20 @@ impl Pass<'_> {
             };
         }
 
-        let suitable = || draft.sites.iter().filter(|site| site.suits(shape));
+        let suitable = || draft.sites.iter().filter(|site| site.suits(shape) && site.has_time_for(request.lead, now));
         let (nodes_available, gpus_needed) = (suitable().count() as u32, shape.total_gpus());
         let free = || suitable().map(|site| site.loose().gpus);
         let gpus_free = free().map(|gpus| gpus.len()).sum();
         let with_a_block = || suitable().filter(|site| site.loose().gpus.largest_block() >= shape.gpus);
-        if nodes_available < shape.nodes {
+        let closing = draft.sites.iter().filter(|site| {
+            site.node.spec.suits(shape) && (site.node.is_in_maintenance() || !site.has_time_for(request.lead, now))
+        });
+        let mut windows: Vec<_> = closing.filter_map(|site| site.node.maintenance.clone()).collect();
+        windows.sort_by_key(|next| next.until);
+        let last_needed = shape.nodes.checked_sub(nodes_available + 1).and_then(|index| windows.get(index as usize));
+        if let Some(Maintenance { window, from, until, .. }) = last_needed.cloned() {
+            Obstacle::Maintenance { window, from, until }
+        } else if nodes_available < shape.nodes {
             Obstacle::NodesUnavailable { nodes_needed: shape.nodes, nodes_available }
         } else if gpus_free < gpus_needed {
             Obstacle::Busy { gpus_needed, gpus_free }
@@ -199,6 +225,11 @@ impl fmt::Display for Obstacle {
         match self {
             Self::Starting => f.write_str("starting, as soon as its GPUs have been vacated"),
             Self::UserCap { budget } => write!(f, "it would take its user over the cap on GPUs in budget {budget}"),
+            Self::Paused { cluster } => write!(f, "cluster {cluster} is paused; `slotwise status` says why"),
+            Self::Maintenance { window, from, until } => write!(
+                f,
+                "maintenance window {window} is from {from} until {until}; only a --time-limit or --min-runtime that ends before it fits"
+            ),
             Self::NodesUnavailable { nodes_needed, nodes_available } => write!(
                 f,
                 "nodes in service that suit it: {nodes_available} of the {nodes_needed} needed; the rest are draining, silent or faulty"

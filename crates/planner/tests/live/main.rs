@@ -2,6 +2,7 @@
 
 mod budgets;
 mod cluster;
+mod maintenance;
 mod order;
 mod placement;
 mod preemption;

@@ -11,7 +11,7 @@ use slotwise_model::{Manifest, NodeName, Span};
 use slotwise_rpc::LONG_POLL;
 use slotwise_state::{Command, Difference, Entry, Node, Outcome, Presence, Refusal, Target};
 
-use super::{Answer, Caller, health};
+use super::{Answer, Caller, health, operations};
 use crate::{json, office::Contact, replica::Replica};
 
 /// Succeeds only on the working leader, so a client can ask every replica and go to the one that answers.
@@ -49,6 +49,8 @@ pub(super) async fn status(Caller { office, .. }: Caller) -> Answer<json::Status
         gpus_simulated: nodes().filter(|node| node.spec.simulated).map(|node| node.spec.gpus).sum(),
         gpus_quarantined: nodes().map(|node| node.quarantined().len()).sum(),
         nodes_held_back: state.held_back().cloned().collect(),
+        paused: operations::pauses(&state),
+        fence: state.policy().fence(),
         jobs_pending: state.pending().len(),
         jobs_running: state.running().iter().filter(|&id| state.jobs()[id].service().is_none()).count(),
     }))
@@ -57,16 +59,20 @@ pub(super) async fn status(Caller { office, .. }: Caller) -> Answer<json::Status
 pub(super) async fn nodes(Caller { office, .. }: Caller) -> Answer<Vec<json::Node>> {
     let state = office.read().await?;
     let contacts = office.contacts.lock().unwrap().clone();
-    Ok(Json(state.nodes().values().map(|node| view(node, contacts.get(&node.name))).collect()))
+    let mut unfenced = office.fence_failures.lock().unwrap().clone();
+    Ok(Json(
+        state.nodes().values().map(|node| view(node, contacts.get(&node.name), unfenced.remove(&node.name))).collect(),
+    ))
 }
 
-fn view(node: &Node, contact: Option<&Contact>) -> json::Node {
+fn view(node: &Node, contact: Option<&Contact>, fence_failure: Option<String>) -> json::Node {
     let (spec, free) = (node.spec.clone(), node.free());
     let (state, silent_since) = match node.presence {
         _ if node.trust.revoked_at.is_some() => (json::NodeState::Revoked, None),
         Presence::Silent { since } => (json::NodeState::Silent, Some(since)),
         Presence::Lost { since, .. } => (json::NodeState::Lost, Some(since)),
         Presence::Up if node.takes_work() => (json::NodeState::Ready, None),
+        Presence::Up if node.is_in_maintenance() => (json::NodeState::Maintenance, None),
         Presence::Up if node.drain.is_none() => (json::NodeState::Barred, None),
         Presence::Up if node.holdings.is_empty() => (json::NodeState::Drained, None),
         Presence::Up => (json::NodeState::Draining, None),
@@ -94,6 +100,10 @@ fn view(node: &Node, contact: Option<&Contact>) -> json::Node {
         drain: drain.map(|it| json::Drain { reason: it.reason, by: it.by, since: it.since, deadline: it.deadline }),
         not_enforced: spec.unenforced,
         silent_since,
+        fence_failure,
+        maintenance: node.maintenance.as_ref().map(|next| next.window.clone()),
+        in_maintenance: node.is_in_maintenance(),
+        version: contact.map(|contact| contact.version.clone()),
         vouches: node.trust.vouches,
         clock_skew_s: contact.map(|contact| contact.skew_millis as f64 / 1000.0),
     }

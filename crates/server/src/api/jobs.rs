@@ -30,6 +30,9 @@ pub(super) async fn submit(
         unreachable!("a submission that is not refused makes a job")
     };
     let state = caller.office.consensus.state();
+    if let Some(job) = state.jobs().get(&id) {
+        tracing::info!(job = id.0, trace_id = %state.trace_of(job), user = %job.owner, "took a job");
+    }
     let mut submitted = json::Submitted { id, warnings: Vec::new(), expected_wait: None, estimate: None };
     // The answer to a late retry may name a job that has ended, or been forgotten.
     if let Some(job) = state.jobs().get(&id).filter(|job| !job.state.has_ended()) {
@@ -205,6 +208,7 @@ fn view(office: &Office, state: &State, reasons: &[Reasons], job: &Job) -> json:
         idle_for: activity.map(|activity| activity.idle_for).filter(|&idle| idle > state.policy().idle_after()),
         submitted_at: job.submitted_at,
         ended_at: job.ended_at,
+        trace_id: state.trace_of(job).to_string(),
         attempts: job.attempts.iter().map(|attempt| view_attempt(state, attempt)).collect(),
     }
 }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 pub use slotwise_consensus::Role;
 use slotwise_model::{
     ClusterName, Cpus, Fault, GpuType, JobId, Memory, NodeName, RackName, ReplicaName, Span, Timestamp, UserName,
+    WindowName,
 };
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -28,6 +29,9 @@ pub struct Status {
     pub nodes_held_back: Vec<NodeName>,
     pub jobs_pending: usize,
     pub jobs_running: usize,
+    pub paused: Vec<super::Pause>,
+    /// Whether a silent node has to be fenced before its jobs are requeued.
+    pub fence: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -78,6 +82,14 @@ pub struct Node {
     pub not_enforced: Vec<String>,
     pub drain: Option<Drain>,
     pub silent_since: Option<Timestamp>,
+    /// Why its fence hook has not succeeded.
+    pub fence_failure: Option<String>,
+    /// Its next maintenance window, or the present one.
+    pub maintenance: Option<WindowName>,
+    /// Whether that keeps work off it now, silent or not.
+    pub in_maintenance: bool,
+    /// Its agent's.
+    pub version: Option<String>,
     /// Whether users may log in there.
     pub vouches: bool,
     /// How far its clock is ahead of the control plane's.
@@ -92,6 +104,7 @@ pub enum NodeState {
     Barred,
     Draining,
     Drained,
+    Maintenance,
     Silent,
     Lost,
     Revoked,

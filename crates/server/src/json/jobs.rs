@@ -126,6 +126,8 @@ pub struct Job {
     pub submitted_at: Timestamp,
     pub ended_at: Option<Timestamp>,
     pub attempts: Vec<Attempt>,
+    /// What replicas and agents log about it has this too.
+    pub trace_id: String,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

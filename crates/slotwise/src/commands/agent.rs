@@ -107,13 +107,13 @@ fn existing(path: &str) -> std::io::Result<PathBuf> {
 }
 
 /// A mistake shows now, and not by draining the node.
-fn program(path: &str) -> anyhow::Result<PathBuf> {
+pub fn program(path: &str) -> anyhow::Result<PathBuf> {
     ensure!(std::fs::metadata(path)?.is_file(), "it is not a file");
     ensure!(rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok(), "it is not executable: chmod +x it");
     Ok(std::path::absolute(path)?)
 }
 
-fn bounded(text: &str) -> anyhow::Result<Duration> {
+pub fn bounded(text: &str) -> anyhow::Result<Duration> {
     let span: Span = text.parse()?;
     ensure!((Span::from_millis(100)..=Span::from_days(1)).contains(&span), "give 100ms to 1d");
     Ok(span.into())

@@ -36,6 +36,8 @@ pub fn run(format: Format) -> anyhow::Result<()> {
                 node.simulated.then(|| "simulated GPUs".into()),
                 node.drain.as_ref().map(|drain| format!("drained by {}: {}", drain.by, drain.reason)),
                 node.silent_since.map(|since| format!("silent since {since}")),
+                node.fence_failure.as_ref().map(|why| format!("not fenced: {why}")),
+                node.maintenance.as_ref().map(|window| format!("maintenance window {window}")),
                 node.held_back.as_ref().map(|reason| format!("not drained, as too many nodes have faults: {reason}")),
                 health_note(&node.devices),
                 node.repair_failure.clone(),

@@ -1,13 +1,16 @@
 //! `slotwise server`: one replica.
 
-use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
+use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::ensure;
 use slotwise_model::{ReplicaName, Span};
-use slotwise_server::Settings;
+use slotwise_server::{FenceHook, Settings};
 use tokio::runtime::Builder;
 
-use super::init::read_authority;
+use super::{
+    agent::{bounded, program},
+    init::read_authority,
+};
 use crate::{
     config::host_and_port,
     daemon::{Daemon, allow_many_connections, termination},
@@ -44,6 +47,12 @@ pub struct Args {
     /// How long the certificates that it signs last. Each is renewed after a third of that
     #[arg(long, default_value = "30d", value_name = "DURATION")]
     certificate_life: Span,
+    /// Run with $SLOTWISE_NODE to make sure that a silent node has stopped. Its jobs are requeued only once this succeeds
+    #[arg(long, value_name = "FILE", value_parser = program)]
+    fence_hook: Option<PathBuf>,
+    /// A fence hook that takes longer is killed, and has failed
+    #[arg(long, default_value = "1m", value_name = "DURATION", value_parser = bounded)]
+    fence_timeout: Duration,
     /// Log entries between snapshots
     #[arg(long, default_value_t = 10_000, value_name = "N", value_parser = clap::value_parser!(u64).range(10..=1_000_000))]
     snapshot_every: u64,
@@ -69,6 +78,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         api_key,
         certificate_life,
         snapshot_every,
+        fence_hook,
+        fence_timeout,
         daemon,
     } = args;
     ensure!(
@@ -93,6 +104,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         peers,
         heartbeat: heartbeat.into(),
         snapshot_every,
+        fence_hook: fence_hook.map(|program| FenceHook { program, timeout: fence_timeout }),
     };
     let raft = Builder::new_multi_thread().worker_threads(2).thread_name("raft").enable_all().build()?;
     let main = Builder::new_multi_thread().enable_all().build()?;

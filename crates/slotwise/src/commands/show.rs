@@ -75,6 +75,7 @@ fn describe(job: &Job) -> String {
             Some(format!("{} of grace, then {}", job.grace, if job.resumable { "requeued" } else { "it ends" })),
         ),
         ("submitted", Some(job.submitted_at.to_string())),
+        ("trace id", Some(job.trace_id.clone())),
     ])
 }
 

@@ -17,6 +17,7 @@ pub fn run(format: Format) -> anyhow::Result<()> {
     format.print(&status, || {
         let simulated =
             if status.gpus_simulated > 0 { format!(" ({} simulated)", status.gpus_simulated) } else { String::new() };
+        let pauses = status.paused.iter().map(|it| format!("{} by {}: {}", it.cluster, it.by, it.reason));
         let summary = fields(&[
             ("leader", Some(format!("{}, in term {}", status.leader, status.term))),
             ("clock", skew_note(status.clock_skew_s).map(|note| format!("the leader's {note}"))),
@@ -24,6 +25,7 @@ pub fn run(format: Format) -> anyhow::Result<()> {
             ("GPUs", Some(format!("{} of {} in use{simulated}", status.gpus_held, status.gpus))),
             ("quarantined", (status.gpus_quarantined > 0).then(|| format!("{} of the GPUs", status.gpus_quarantined))),
             ("alert", (!status.nodes_held_back.is_empty()).then(|| MASS_FAULT.into())),
+            ("paused", pauses.reduce(|first, second| format!("{first}; {second}"))),
             ("jobs", Some(format!("{} running, {} pending", status.jobs_running, status.jobs_pending))),
         ]);
         let mut table = Table::new(&["REPLICA", "ROLE", "REACHABLE", "LAG", "API"]);

@@ -20,8 +20,8 @@ impl Drop for Group {
     }
 }
 
-/// Runs as the agent's user, in the agent's environment with `variables` added. A failure ends with its last line.
-pub(crate) async fn run(script: &Path, variables: &[(&str, String)], limit: Duration) -> Result<(), String> {
+/// Runs as this process's user, in its environment with `variables` added. A failure ends with its last line.
+pub async fn run(script: &Path, variables: &[(&str, String)], limit: Duration) -> Result<(), String> {
     let attempt = async {
         // A file, since something that the script leaves running would hold a pipe open.
         let mut output = tempfile::tempfile()?;

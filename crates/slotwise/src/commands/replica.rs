@@ -1,0 +1,24 @@
+//! `slotwise replica`: the scheduler's own replicas. One is added by starting it.
+
+use reqwest::Method;
+use slotwise_model::ReplicaName;
+use slotwise_server::json::Done;
+
+use crate::client::with_client;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Make a replica the leader
+    Lead { name: ReplicaName },
+    /// Take a replica out of the control plane. If it is running, it stops
+    Remove { name: ReplicaName },
+}
+
+pub fn run(command: Command) -> anyhow::Result<()> {
+    with_client(async |client| match command {
+        Command::Lead { name } => client.order(&format!("replicas/{name}/lead"), &Done {}).await,
+        Command::Remove { name } => {
+            Ok(client.call(Method::DELETE, &format!("replicas/{name}"), |request| request).await.map(|Done {}| ())?)
+        }
+    })
+}
