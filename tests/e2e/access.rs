@@ -15,7 +15,7 @@ use crate::{
     user::{PATIENCE, block_on, http, until},
 };
 
-/// Job 1, the budget and the tokens below are ann's, and the service is the admin's.
+/// Job 1, array 2, the budget and the tokens below are ann's, and the service is the admin's.
 const SETTINGS: &str = r#"
 budgets = [{ name = "team", share = 1, members = ["ann"], managers = ["ann"] }, { name = "team/sub", share = 1 }]
 services = [{ name = "chat", command = ["true"], min_replicas = 0, max_replicas = 1 }]"#;
@@ -38,6 +38,9 @@ const ROUTES: &[(&str, &str, &str, &str)] = &[
     ("GET /v1/nodes", "/v1/nodes", "", READERS),
     ("GET /v1/jobs", "/v1/jobs", "", READERS),
     ("GET /v1/jobs/{id}", "/v1/jobs/1", "", READERS),
+    ("GET /v1/jobs/{id}/explanation", "/v1/jobs/1/explanation", "", READERS),
+    ("GET /v1/arrays/{id}", "/v1/arrays/2", "", READERS),
+    ("GET /v1/events", "/v1/events", "", READERS),
     ("GET /v1/runs", "/v1/runs", "", READERS),
     ("GET /v1/services", "/v1/services", "", READERS),
     ("GET /v1/services/{name}/demand", "/v1/services/chat/demand", "", READERS),
@@ -51,6 +54,11 @@ const ROUTES: &[(&str, &str, &str, &str)] = &[
     ("POST /v1/jobs", "/v1/jobs", r#"{"command": ["true"]}"#, "bob ann operator admin"),
     ("POST /v1/jobs", "/v1/jobs", r#"{"command": ["true"], "budget": "team"}"#, "ann admin"),
     ("POST /v1/jobs/{id}/protect", "/v1/jobs/1/protect", r#"{"up_to": "1d"}"#, "operator admin"),
+    ("POST /v1/jobs/preview", "/v1/jobs/preview", r#"{"command": ["true"], "budget": "team"}"#, "ann admin"),
+    ("POST /v1/jobs/{id}/input", "/v1/jobs/1/input", r#"{"attempt": 1, "typist": 1, "number": 1, "rows": 0, "columns": 0, "bytes": []}"#, "ann"),
+    ("POST /v1/jobs/hold", "/v1/jobs/hold", r#"{"jobs": [2]}"#, "ann operator admin"),
+    ("POST /v1/jobs/release", "/v1/jobs/release", r#"{"jobs": [2]}"#, "ann operator admin"),
+    ("POST /v1/jobs/prioritize", "/v1/jobs/prioritize", r#"{"jobs": [2], "priority": 9}"#, "ann operator admin"),
     ("POST /v1/jobs/cancel", "/v1/jobs/cancel", r#"{"jobs": [1]}"#, "ann operator admin"),
     ("POST /v1/tokens", "/v1/tokens", r#"{"name": "new", "user": "ann"}"#, "admin"),
     ("POST /v1/join-tokens", "/v1/join-tokens", r#"{"name": "new"}"#, "admin"),
@@ -87,7 +95,8 @@ fn every_route_refuses_all_but_those_it_is_for() {
     let plane = Plane::lone(1, 1);
     let (ann, [api, _]) = (plane.user("ann"), plane.leaders_addresses());
     plane.apply(SETTINGS);
-    let held = ann.hold("");
+    let held = ann.hold("--pty");
+    ann.submit("--array 0 --after 1", "true");
     let make = |flags: &str| plane.run(&format!("token create {flags}"));
     let [viewer, operator] = ["viewer", "operator"].map(|role| make(&format!("test --user {role} --role {role}")));
     let tokens = [viewer, ann.token(), plane.user("bob").token(), operator, plane.token()];
@@ -122,8 +131,8 @@ fn every_route_refuses_all_but_those_it_is_for() {
             continue;
         }
         assert_eq!(status, 200, "{row:?}: {answer}");
-        // Present demand is a reading, and no change.
-        if !row.0.starts_with("GET") && !row.1.ends_with("demand") {
+        // These change nothing in the state.
+        if !row.0.starts_with("GET") && !["demand", "preview", "input"].iter().any(|end| row.1.ends_with(end)) {
             let author = if first == "admin" { "root" } else { first };
             assert_eq!(plane.list("audit").get(before).map(|change| &change["by"]), Some(&author.into()), "{row:?}");
         }

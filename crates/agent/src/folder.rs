@@ -5,6 +5,7 @@
 //! gpus, faults            the GPUs in the order of their indexes, and what has gone wrong with them
 //! attempts/12.1/intent    what to run; written by the agent before it spawns a shim
 //!               orders    a FIFO that the shim holds open, from before it exists until it has gone
+//!               input     a FIFO of keystrokes, which the shim makes for a job with a terminal
 //!               started   written by the shim before it runs the command, which so runs at most once
 //!               ready     there once a job's command has been spawned, and while a service's replica is ready
 //!               ending    written by the shim once every process is gone
@@ -128,6 +129,10 @@ pub(crate) struct AttemptFolder(pub PathBuf);
 impl AttemptFolder {
     pub fn path(&self) -> &Path {
         &self.0
+    }
+
+    pub fn input(&self) -> PathBuf {
+        self.0.join("input")
     }
 
     pub fn intent(&self) -> io::Result<Option<Intent>> {

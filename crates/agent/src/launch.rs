@@ -16,15 +16,23 @@ use rustix::{
     fs::{OFlags, fcntl_setfl},
     process::Pid,
 };
-use slotwise_model::Exit;
+use slotwise_model::{Exit, Launch, OutputNames};
 
-use crate::{container, folder::Intent, processes::MARKER, unix_user::UnixUser};
+use crate::{
+    container,
+    folder::{AttemptFolder, Intent},
+    processes::MARKER,
+    terminal::Terminal,
+    unix_user::UnixUser,
+};
+
+const TASK_VARIABLES: [&str; 2] = ["SLOTWISE_ARRAY_ID", "SLOTWISE_ARRAY_INDEX"];
 
 /// What the attempt is told about itself. An operator's scripts are told the same.
 pub(crate) fn facts(intent: &Intent) -> Vec<(&'static str, String)> {
     let Intent { attempt, node, launch, gpus, .. } = intent;
     let indexes: Vec<_> = gpus.iter().map(|gpu| gpu.cuda_index.to_string()).collect();
-    vec![
+    let mut facts = vec![
         ("SLOTWISE_JOB_ID", attempt.job.to_string()),
         ("SLOTWISE_ATTEMPT", attempt.number.to_string()),
         ("SLOTWISE_USER", launch.owner.to_string()),
@@ -35,7 +43,11 @@ pub(crate) fn facts(intent: &Intent) -> Vec<(&'static str, String)> {
         ("SLOTWISE_GPU_UUIDS", Vec::from_iter(gpus.iter().map(|gpu| gpu.uuid.as_str())).join(",")),
         ("CUDA_VISIBLE_DEVICES", indexes.join(",")),
         ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".into()),
-    ]
+    ];
+    if let Some(task) = launch.task {
+        facts.extend(TASK_VARIABLES.into_iter().zip([task.array.to_string(), task.index.to_string()]));
+    }
+    facts
 }
 
 pub(crate) fn environment(intent: &Intent, user: &UnixUser) -> BTreeMap<String, String> {
@@ -71,12 +83,16 @@ pub(crate) fn environment(intent: &Intent, user: &UnixUser) -> BTreeMap<String, 
         fixed.extend([("PORT", launch.port.to_string()), ("SLOTWISE_SERVICE", serving.service.to_string())]);
     }
     let owned = |(name, value): (&str, String)| (name.to_string(), value);
-    defaults.map(owned).chain(launch.environment.0.clone()).chain(fixed.into_iter().map(owned)).collect()
+    // A job that a task submits is not that task.
+    let submitted =
+        launch.environment.0.clone().into_iter().filter(|(name, _)| !TASK_VARIABLES.contains(&name.as_str()));
+    defaults.map(owned).chain(submitted).chain(fixed.into_iter().map(owned)).collect()
 }
 
 /// Who the attempt runs as, and where it writes.
 pub(crate) struct Opened {
     pub user: UnixUser,
+    stdin: Option<File>,
     stdout: File,
     stderr: File,
 }
@@ -99,31 +115,50 @@ pub(crate) fn open(intent: &Intent) -> Result<Opened, Exit> {
         entered
             .map_err(|cause| failed(format!("cannot use the working folder {} on {node}: {cause}", program.folder)))?;
     }
-    let stdout = match &program.output {
-        None => kept_output(&intent.stdout, &user).map_err(node_fault)?,
-        Some(pattern) => {
-            let path = Path::new(&program.folder).join(expand(pattern, intent));
-            let opened = user.with_access(|| chosen_output(&path)).map_err(node_fault)?;
-            let file = opened.map_err(|cause| {
-                failed(format!("cannot open the output file {} on {node}: {cause}", path.display()))
-            })?;
-            // Through this link `slotwise logs` finds it too.
-            symlink(&path, &intent.stdout).map_err(node_fault)?;
-            file
-        }
+    let output = |pattern: &Option<String>, kept: &Path| {
+        let Some(pattern) = pattern else { return kept_output(kept, &user).map_err(node_fault) };
+        let Launch { task, name, .. } = &intent.launch;
+        let names =
+            OutputNames { job: intent.attempt.job, task: *task, name, user: owner.as_str(), node: node.as_str() };
+        let path = Path::new(&program.folder).join(names.expand(pattern).map_err(|error| failed(error.to_string()))?);
+        let opened = user.with_access(|| chosen_output(&path)).map_err(node_fault)?;
+        let file = opened
+            .map_err(|cause| failed(format!("cannot open the output file {} on {node}: {cause}", path.display())))?;
+        // Through this link `slotwise logs` finds it too.
+        symlink(&path, kept).map_err(node_fault)?;
+        Ok(file)
     };
-    let stderr = if program.split_stderr { kept_output(&intent.stderr, &user) } else { stdout.try_clone() };
-    Ok(Opened { user, stdout, stderr: stderr.map_err(node_fault)? })
+    let stdout = output(&program.output, &intent.stdout)?;
+    let stderr = if program.split_stderr {
+        output(&program.error, &intent.stderr)?
+    } else {
+        stdout.try_clone().map_err(node_fault)?
+    };
+    Ok(Opened { user, stdin: None, stdout, stderr })
+}
+
+impl Opened {
+    /// Puts a new terminal between the command and its output.
+    pub fn on_terminal(self, folder: &AttemptFolder) -> Result<(Self, Terminal), Exit> {
+        let (terminal, side) = Terminal::open(folder, self.stdout, self.user.uid).map_err(node_fault)?;
+        let (stdout, stderr) = (side.try_clone().map_err(node_fault)?, side.try_clone().map_err(node_fault)?);
+        Ok((Self { user: self.user, stdin: Some(side), stdout, stderr }, terminal))
+    }
 }
 
 pub(crate) fn spawn(
     intent: &Intent,
-    Opened { user, stdout, stderr }: Opened,
+    Opened { user, stdin, stdout, stderr }: Opened,
     attempt_folder: &Path,
 ) -> Result<Pid, Exit> {
     let (node, program, words) = (&intent.node, &intent.launch.program, intent.launch.command());
     let connect = |command: &mut Command| {
-        command.env(MARKER, attempt_folder).process_group(0).stdin(Stdio::null()).stdout(stdout).stderr(stderr).spawn()
+        match stdin {
+            // The shim's own group is the one in the terminal's foreground.
+            Some(terminal) => command.stdin(terminal),
+            None => command.process_group(0).stdin(Stdio::null()),
+        };
+        command.env(MARKER, attempt_folder).stdout(stdout).stderr(stderr).spawn()
     };
     let name = words.first().ok_or_else(|| failed("it has no command".into()))?;
     let child = if program.image.is_some() {
@@ -156,13 +191,4 @@ fn kept_output(path: &Path, user: &UnixUser) -> io::Result<File> {
     let file = File::options().create(true).append(true).mode(0o600).open(path)?;
     fchown(&file, Some(user.uid.as_raw()), None)?;
     Ok(file)
-}
-
-/// Fills in `%j` (the job), `%N` (the node), `%u` (the user) and `%%`.
-fn expand(pattern: &str, intent: &Intent) -> String {
-    let fill = |part: &str| {
-        let part = part.replace("%j", &intent.attempt.job.to_string());
-        part.replace("%N", intent.node.as_str()).replace("%u", intent.launch.owner.as_str())
-    };
-    pattern.split("%%").map(fill).collect::<Vec<_>>().join("%")
 }

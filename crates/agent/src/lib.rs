@@ -27,6 +27,7 @@ mod reconcile;
 mod repair;
 pub mod shim;
 mod site;
+mod terminal;
 mod unix_user;
 mod uplink;
 mod watchdog;
@@ -49,6 +50,7 @@ fn what_an_agent_stores_and_sends_keeps_its_layout() {
     use crate::folder::{Ending, Intent};
 
     let layout = layout::layout!(
+        slotwise_model::WarningSignal,
         slotwise_model::Fault,
         slotwise_model::FaultClass,
         slotwise_rpc::Obstacle,

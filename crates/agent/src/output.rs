@@ -14,11 +14,11 @@ use std::{
 
 use rustix::fs::{FallocateFlags, Mode, OFlags, SeekFrom, fallocate, seek};
 use slotwise_model::{AttemptId, UserName};
-use slotwise_rpc::{Chunk, NodeOutput, OUTPUT_CHUNK_BYTES, OutputRange, Stream};
+use slotwise_rpc::{Chunk, Keystrokes, NodeOutput, OUTPUT_CHUNK_BYTES, OutputRange, Stream};
 use tarpc::context::Context;
 use tokio::{task::spawn_blocking, time::Instant};
 
-use crate::{agent::Agent, unix_user::UnixUser};
+use crate::{agent::Agent, terminal, unix_user::UnixUser};
 
 /// Output may be on a network file system, where only asking again shows that it has grown.
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
@@ -41,6 +41,11 @@ impl NodeOutput for OutputReader {
             tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
+
+    async fn write(self, _: Context, attempt: AttemptId, keys: Keystrokes) -> Result<(), String> {
+        let sent = terminal::send(&self.0.folder.attempt(attempt), &keys);
+        sent.map_err(|cause| format!("the terminal on {} takes no input now: {cause}", self.0.name))
+    }
 }
 
 pub(crate) fn find(agent: &Agent, attempt: AttemptId, owner: &UserName, stream: Stream) -> io::Result<Option<File>> {
@@ -54,10 +59,11 @@ pub(crate) fn find(agent: &Agent, attempt: AttemptId, owner: &UserName, stream: 
 
 fn read_chunk(agent: &Agent, range: &OutputRange) -> io::Result<Chunk> {
     let Some(file) = find(agent, range.attempt, &range.owner, range.stream)? else {
-        return Ok(Chunk { offset: range.offset, bytes: Vec::new() });
+        return Ok(Chunk { offset: if range.offset == u64::MAX { 0 } else { range.offset }, bytes: Vec::new() });
     };
-    let offset = seek(&file, SeekFrom::Data(range.offset)).unwrap_or(range.offset);
-    let mut bytes = vec![0; file.metadata()?.len().saturating_sub(offset).min(OUTPUT_CHUNK_BYTES as u64) as usize];
+    let length = file.metadata()?.len();
+    let offset = seek(&file, SeekFrom::Data(range.offset.min(length))).unwrap_or(length).min(length);
+    let mut bytes = vec![0; length.saturating_sub(offset).min(OUTPUT_CHUNK_BYTES as u64) as usize];
     file.read_exact_at(&mut bytes, offset)?;
     Ok(Chunk { offset, bytes })
 }

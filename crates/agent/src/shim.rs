@@ -7,9 +7,11 @@ use std::{io, os::fd::AsFd, path::PathBuf, sync::Arc, time::Duration};
 
 use rustix::{
     io::Errno,
-    process::{Pid, Resource, Rlimit, Signal, WaitOptions, getpid, set_child_subreaper, setrlimit, setsid, wait},
+    process::{
+        Pid, Resource, Rlimit, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, setrlimit, setsid, wait,
+    },
 };
-use slotwise_model::{Exit, Span};
+use slotwise_model::{Exit, Span, WarningSignal};
 use tokio::{
     io::AsyncReadExt,
     net::unix::pipe,
@@ -62,11 +64,22 @@ async fn attempt(folder: AttemptFolder) -> io::Result<()> {
     };
     // Only now, so that a daemon that the prolog started is not taken for the job's.
     set_child_subreaper(Some(getpid()))?;
-    let exit = match prepared.and_then(|opened| launch::spawn(&intent, opened, folder.path())) {
+    let mut terminal = None;
+    let start = |mut opened: Opened| {
+        if intent.launch.program.pty {
+            (opened, terminal) = opened.on_terminal(&folder).map(|(opened, terminal)| (opened, Some(terminal)))?;
+        }
+        launch::spawn(&intent, opened, folder.path())
+    };
+    let exit = match prepared.and_then(start) {
         Ok(command) => {
             // A service's replica is ready only when its probe says so.
             let _ = intent.launch.serving.is_none().then(|| folder.mark_ready(true));
-            let exit = supervise(&intent, command, orders, child_ended).await;
+            let supervision = supervise(&intent, command, orders, child_ended);
+            let exit = match terminal.take() {
+                Some(terminal) => terminal.relay_during(supervision).await,
+                None => supervision.await,
+            };
             diagnose(&intent, exit).await
         }
         Err(Exit::NeverRan) => Exit::NeverRan,
@@ -75,6 +88,7 @@ async fn attempt(folder: AttemptFolder) -> io::Result<()> {
             failure
         }
     };
+    drop(terminal);
     let ending = clear_up(&intent, exit).await;
     // The job may have filled the disk. Its exit code is worth waiting for.
     while folder.record_ending(&ending).is_err() && folder.path().exists() {
@@ -136,6 +150,16 @@ fn trim_output(intent: &Intent) {
         .for_each(|path| drop(output::trim(path, intent.site.output_bytes_max)));
 }
 
+fn number_of(signal: WarningSignal) -> Signal {
+    match signal {
+        WarningSignal::Usr1 => Signal::USR1,
+        WarningSignal::Usr2 => Signal::USR2,
+        WarningSignal::Hup => Signal::HUP,
+        WarningSignal::Int => Signal::INT,
+        WarningSignal::Term => Signal::TERM,
+    }
+}
+
 /// What the shim does next if the job is still there, and when.
 enum Next {
     /// SIGTERM, which makes this the kind of exit.
@@ -156,6 +180,8 @@ async fn supervise(
         [|code| Exit::Finished { code }, |code| Exit::Stopped { code }, |code| Exit::TimedOut { code }];
     let (mut next, mut due) = (Next::Terminate(timed_out), after(launch.time_limit));
     let (mut kind, mut grace, mut exit) = (finished, launch.grace, None);
+    let (mut warning, warn_at) =
+        (launch.warning, after(launch.time_limit - launch.warning.map_or(Span::ZERO, |warning| warning.before)));
     let mut trimming = interval(TRIM_INTERVAL);
     loop {
         match wait(WaitOptions::NOHANG) {
@@ -181,6 +207,10 @@ async fn supervise(
                 (_, Next::Terminate(_)) if after(withdrawal) < due => (next, due) = (Next::Terminate(stopped), after(withdrawal)),
                 _ => {}
             },
+            // To the command alone: a signal that they do not handle would kill its workers.
+            () = sleep_until(warn_at), if warning.is_some() && exit.is_none() => {
+                let _ = warning.take().map(|warning| kill_process(command, number_of(warning.signal)));
+            }
             _ = trimming.tick() => trim_output(intent),
             () = sleep_until(due) => match next {
                 Next::Terminate(cause) => {

@@ -85,6 +85,23 @@ async fn a_file_that_is_missing_empty_cut_short_or_overwritten_is_named() {
 }
 
 #[test]
+fn an_arrays_spec_is_stored_once_and_shared_again_when_read() {
+    use slotwise_model::JobId;
+    use slotwise_rpc::codec::{from_record, to_record};
+    use slotwise_state::{State, testing};
+
+    let (mut world, mut spec) = (testing::World::new(1, 1), testing::job(1, 1));
+    world.submit(spec.clone());
+    (spec.array, spec.program.command) = (Some(testing::parse("1-100")), vec!["x".repeat(100_000)]);
+    world.submit(spec);
+    world.submit(testing::job(1, 0));
+    let record = to_record(&world.state);
+    let read: State = from_record(&record).unwrap();
+    assert!(record.len() < 200_000 && read == world.state);
+    assert!(std::sync::Arc::ptr_eq(&read.jobs()[&JobId(3)].spec, &read.jobs()[&JobId(102)].spec));
+}
+
+#[test]
 fn what_a_replica_stores_and_sends_keeps_its_layout() {
     use slotwise_model::{Clusters, Exit, Fault, FaultClass, JobState, Observed, Preset, work};
     use slotwise_state::{Author, Command, Decision, Origin, Presence, State, StopCause, Target};
@@ -99,6 +116,9 @@ fn what_a_replica_stores_and_sends_keeps_its_layout() {
         work::Task,
         slotwise_model::Role,
         slotwise_state::Power,
+        slotwise_model::End,
+        slotwise_model::WarningSignal,
+        slotwise_state::Happening,
         Clusters,
         Exit,
         Fault,

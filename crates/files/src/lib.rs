@@ -9,6 +9,7 @@ mod error;
 mod number;
 pub mod runs;
 pub mod sacct;
+pub mod sbatch;
 pub mod series;
 mod sheet;
 mod source;

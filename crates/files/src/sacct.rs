@@ -8,7 +8,7 @@ use std::{
 use csv::StringRecord;
 use slotwise_model::{Span, Timestamp};
 
-use crate::{Column, FileError, Row, Source, Table, trace::GPUS_MAX};
+use crate::{Column, FileError, Row, Source, Table, sbatch::slurm_time, trace::GPUS_MAX};
 
 /// The command whose output reads best.
 pub const COMMAND: &str = "sacct --allusers --allocations --parsable2 --starttime now-30days \
@@ -213,23 +213,9 @@ fn moment(row: Row, column: &Column) -> Result<Option<Timestamp>, FileError> {
     }
 }
 
-/// `D-HH:MM:SS`, `HH:MM:SS`, `MM:SS`, or minutes.
 fn clock_time(row: Row, column: &Column) -> Result<Option<Span>, FileError> {
-    let read = |text: &str| {
-        let (days, clock) = text.split_once('-').unwrap_or(("0", text));
-        let parts: Vec<u32> =
-            [days].into_iter().chain(clock.split(':')).map(|part| part.parse().ok()).collect::<Option<_>>()?;
-        let [days, hours, mins, secs] = match parts[..] {
-            [days, hours, mins, secs] => [days, hours, mins, secs],
-            [0, mins, secs] => [0, 0, mins, secs],
-            [0, mins] => [0, 0, mins, 0],
-            _ => return None,
-        }
-        .map(i64::from);
-        Some(Span::from_secs(((days * 24 + hours) * 60 + mins) * 60 + secs)).filter(|&span| span <= Span::WRITTEN_MAX)
-    };
     value(row, column)
-        .map(|text| read(text).ok_or_else(|| row.refuse(column, "is not a time like 1-02:30:00")))
+        .map(|text| slurm_time(text).ok_or_else(|| row.refuse(column, "is not a time like 1-02:30:00")))
         .transpose()
 }
 

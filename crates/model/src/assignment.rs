@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AttemptId, ControlPlaneId, Environment, GpuSet, HealthReport, Memory, Program, Repair, Resources, Scrape,
-    ServiceName, Span, TraceId, UserName,
+    ArrayTask, AttemptId, ControlPlaneId, Environment, GpuSet, HealthReport, Memory, Program, Repair, Resources,
+    Scrape, ServiceName, Span, TraceId, UserName, Warning,
 };
 
 /// Everything that should be on one node.
@@ -42,6 +42,8 @@ pub enum Order {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Launch {
     pub owner: UserName,
+    pub name: String,
+    pub task: Option<ArrayTask>,
     pub trace: TraceId,
     pub program: Program,
     pub environment: Arc<Environment>,
@@ -53,6 +55,7 @@ pub struct Launch {
     /// No other attempt on any of its nodes has this port.
     pub port: u16,
     pub time_limit: Span,
+    pub warning: Option<Warning>,
     pub grace: Span,
     pub progress_timeout: Option<Span>,
     pub serving: Option<Serving>,

@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BudgetPath, ClusterName, Cpus, Digest, GpuType, Memory, ParseError, Span, work::Work};
+use crate::{
+    ArraySpec, BudgetPath, ClusterName, Cpus, Dependency, Digest, GpuType, Memory, ParseError, Span, Warning,
+    work::Work,
+};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct JobSpec {
@@ -12,11 +15,15 @@ pub struct JobSpec {
     pub program: Program,
     pub shape: Shape,
     pub clusters: Clusters,
+    /// As submitted. It can be changed afterwards.
     pub priority: Priority,
     pub contract: Contract,
     pub budget: Option<BudgetPath>,
     /// What it does, for estimating its run time.
     pub work: Option<Work>,
+    pub array: Option<ArraySpec>,
+    /// It waits for all of these.
+    pub after: Vec<Dependency>,
 }
 
 /// What runs on each of a job's nodes.
@@ -28,6 +35,10 @@ pub struct Program {
     pub output: Option<String>,
     /// Whether standard error is kept apart from standard output.
     pub split_stderr: bool,
+    /// As `output`, for standard error when that is kept apart.
+    pub error: Option<String>,
+    /// Whether it runs on a terminal that its owner can attach to.
+    pub pty: bool,
     pub image: Option<Image>,
 }
 
@@ -75,6 +86,9 @@ pub struct Contract {
     pub grace: Span,
     /// It is taken to have hung once no rank has written any output for this long.
     pub progress_timeout: Option<Span>,
+    /// How often it is started again after its own command has failed.
+    pub retries: u32,
+    pub warning: Option<Warning>,
 }
 
 /// From 1 to 10; higher goes first within a budget.
@@ -120,6 +134,8 @@ impl Contract {
     pub const GRACE_DEFAULT: Span = Span::from_mins(2);
     /// Grace holds GPUs that were promised to someone else, so it is no way round a contract.
     pub const GRACE_MAX: Span = Span::from_hours(1);
+    /// Every attempt is kept in its job's record.
+    pub const RETRIES_MAX: u32 = 100;
 }
 
 impl Default for Contract {
@@ -130,6 +146,8 @@ impl Default for Contract {
             resumable: false,
             grace: Self::GRACE_DEFAULT,
             progress_timeout: None,
+            retries: 0,
+            warning: None,
         }
     }
 }

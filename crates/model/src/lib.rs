@@ -3,14 +3,17 @@
 //! Most of these types are stored and sent with bincode, which is not self-describing: a new field or a reordered
 //! variant is a new format version. The layouts in `tests/formats` catch any such change.
 
+mod array;
 mod assignment;
 mod budget;
+mod dependency;
 mod gpus;
 mod health;
 mod ids;
 mod job;
 mod manifest;
 mod node;
+mod pattern;
 mod policy;
 mod resources;
 mod role;
@@ -18,10 +21,13 @@ mod service;
 mod text;
 mod time;
 mod trace;
+mod warning;
 pub mod work;
 
+pub use array::{ArraySpec, ArrayTask};
 pub use assignment::{Assignment, Assignments, Exit, Launch, Observed, Order, Report, Serving};
 pub use budget::BudgetSpec;
+pub use dependency::{Dependency, End};
 pub use gpus::GpuSet;
 pub use health::{Complaint, Fault, FaultClass, HealthReport, Incident, Repair, RepairOutcome, simulated_uuid};
 pub use ids::{
@@ -31,6 +37,7 @@ pub use ids::{
 pub use job::{Clusters, Contract, Environment, Image, JobSpec, JobState, Priority, Program, Shape};
 pub use manifest::Manifest;
 pub use node::{NodeSpec, host_and_port};
+pub use pattern::OutputNames;
 pub use policy::Policy;
 pub use resources::{Cpus, Memory, Resources};
 pub use role::Role;
@@ -38,3 +45,4 @@ pub use service::{Preset, Scrape, ServiceSpec};
 pub use text::ParseError;
 pub use time::{Span, Timestamp};
 pub use trace::TraceId;
+pub use warning::{Warning, WarningSignal};

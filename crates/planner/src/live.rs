@@ -4,10 +4,13 @@
 //! A [`pass`] works on a [`draft`] of the cluster's [`site`]s. It first does the services' [`scaling`], and works out
 //! the [`room`] that their forecasts leave for protected time. Then it goes down the [`line`] in its [`order`], asking
 //! [`placement`] where each job fits, given who is [`yielding`] to it. Once a job has had to wait, the gap that it
-//! leaves is filled from a [`layout`] over the horizon. Why the others are [`waiting`] is worked out only on request.
+//! leaves is filled from a [`layout`] over the horizon. Why the others are [`waiting`] is worked out only on request,
+//! as is the [`explanation`] of one job, from an [`inquiry`] into its [`prospect`].
 
 mod draft;
+mod explanation;
 mod finder;
+mod inquiry;
 mod layout;
 mod line;
 mod openings;
@@ -15,6 +18,7 @@ mod order;
 mod outlook;
 mod pass;
 mod placement;
+mod prospect;
 mod reserving;
 mod room;
 mod scaling;
@@ -31,6 +35,8 @@ use slotwise_state::{Decision, State};
 
 use self::{draft::Draft, layout::LastLayout, order::Turns, pass::Pass, survey::Survey};
 pub use self::{
+    explanation::Explanation,
+    inquiry::{Change, Inquiry},
     outlook::{Demand, Outlook},
     waiting::{Obstacle, Reasons, Waiting},
 };

@@ -17,6 +17,8 @@ pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a replica holds a call that is waiting for something, before it answers that there is nothing yet.
 pub const LONG_POLL: Duration = Duration::from_secs(10);
 pub const OUTPUT_CHUNK_BYTES: usize = 1 << 20;
+/// With its framing this is under 4 KiB, which a pipe takes whole or not at all.
+pub const INPUT_BYTES_MAX: usize = 2048;
 
 /// What the leader offers an agent that has no good certificate.
 #[tarpc::service]
@@ -55,6 +57,9 @@ pub trait Control {
 pub trait NodeOutput {
     /// Fewer than [`OUTPUT_CHUNK_BYTES`] are all that there are so far.
     async fn read(range: OutputRange) -> Result<Chunk, String>;
+
+    /// To the terminal of an attempt that has one.
+    async fn write(attempt: AttemptId, keys: Keystrokes) -> Result<(), String>;
 }
 
 /// A node's certificate, and what it needs beside it.
@@ -154,8 +159,20 @@ pub struct OutputRange {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Chunk {
-    /// Later than was asked for, if the output there has been dropped.
+    /// Later than was asked for, if the output there has been dropped. Never past the end.
     pub offset: u64,
+    #[serde(with = "serde_bytes")]
+    pub bytes: Vec<u8>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Keystrokes {
+    /// These two tell a repeat: each client counts up.
+    pub typist: u32,
+    pub number: u32,
+    /// The size of the window, or zeros if there is none.
+    pub rows: u16,
+    pub columns: u16,
     #[serde(with = "serde_bytes")]
     pub bytes: Vec<u8>,
 }

@@ -3,12 +3,15 @@
 mod access;
 mod budgets;
 mod endpoints;
+mod events;
+mod explanations;
 mod fleet;
 mod health;
 mod jobs;
 mod operations;
 mod output;
 mod predictions;
+mod queue;
 mod services;
 mod usage;
 
@@ -71,13 +74,21 @@ fn routes() -> Vec<Route> {
         get("/v1/maintenance", operations::windows),
         post("/v1/maintenance", operations::set_window),
         delete("/v1/maintenance/{name}", operations::remove_window),
-        get("/v1/jobs", jobs::list),
+        get("/v1/jobs", queue::list),
         post("/v1/jobs", jobs::submit),
-        post("/v1/jobs/cancel", jobs::cancel),
+        post("/v1/jobs/preview", explanations::preview),
+        post("/v1/jobs/cancel", queue::cancel),
+        post("/v1/jobs/hold", queue::hold),
+        post("/v1/jobs/release", queue::release),
+        post("/v1/jobs/prioritize", queue::prioritize),
         get("/v1/jobs/{id}", jobs::show),
         post("/v1/jobs/{id}/protect", jobs::protect),
         get("/v1/jobs/{id}/environment", jobs::environment),
         get("/v1/jobs/{id}/output", output::read),
+        post("/v1/jobs/{id}/input", output::write),
+        get("/v1/jobs/{id}/explanation", explanations::explain),
+        get("/v1/arrays/{id}", queue::array),
+        get("/v1/events", events::list),
         get("/v1/runs", predictions::past_runs),
         get("/v1/services", services::list),
         delete("/v1/services/{name}", services::delete),
@@ -143,7 +154,9 @@ impl IntoResponse for ApiError {
             Self::Internal(_) => StatusCode::INTERNAL_SERVER_ERROR,
             Self::Refused(refusal) => match refusal {
                 Refusal::UnknownToken | Refusal::ExpiredToken(_) => StatusCode::UNAUTHORIZED,
-                Refusal::NeedsRole { .. } | Refusal::NotOwner { .. } => StatusCode::FORBIDDEN,
+                Refusal::NeedsRole { .. } | Refusal::NotOwner { .. } | Refusal::NotTypist { .. } => {
+                    StatusCode::FORBIDDEN
+                }
                 Refusal::NotMember { .. } | Refusal::NotManager { .. } => StatusCode::FORBIDDEN,
                 Refusal::NoSuchJob(_) | Refusal::Unknown { .. } => StatusCode::NOT_FOUND,
                 Refusal::Invalid { .. } | Refusal::NeverFits { .. } => StatusCode::UNPROCESSABLE_ENTITY,

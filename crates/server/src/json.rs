@@ -8,11 +8,12 @@ mod budgets;
 mod fleet;
 mod jobs;
 mod operations;
+mod queue;
 mod services;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::{access::*, budgets::*, fleet::*, jobs::*, operations::*, services::*};
+pub use self::{access::*, budgets::*, fleet::*, jobs::*, operations::*, queue::*, services::*};
 
 /// The body of every answer that is not a success.
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -42,7 +42,7 @@ pub(crate) async fn render(State(replica): State<Replica>) -> String {
     let absent = nodes()
         .filter(|node| node.presence != Presence::Up && !node.is_in_maintenance() && node.trust.revoked_at.is_none())
         .count();
-    gauge!("slotwise_jobs", "state" => "pending").set(state.pending().len() as f64);
+    gauge!("slotwise_jobs", "state" => "pending").set(state.waiting_count() as f64);
     gauge!("slotwise_jobs", "state" => "running").set(state.running().len() as f64);
     gauge!("slotwise_nodes").set(nodes().len() as f64);
     gauge!("slotwise_nodes_silent").set(absent as f64);

@@ -157,7 +157,7 @@ impl<'a> Engine<'a> {
                 min_runtime: job.min_runtime,
                 resumable,
                 grace: workload.grace,
-                progress_timeout: None,
+                ..Contract::default()
             },
             budget: job.budget.clone(),
             ..JobSpec::default()

@@ -128,6 +128,30 @@ impl Client {
         self.get(&format!("jobs/{id}")).await
     }
 
+    pub async fn job_unless_array(&self, id: JobId) -> Result<Option<json::Job>, ClientError> {
+        match self.job(id).await {
+            Err(ClientError::Refused { status: StatusCode::CONFLICT, .. }) => Ok(None),
+            answer => answer.map(Some),
+        }
+    }
+
+    /// Page after page, up to the filter's limit.
+    pub async fn jobs(&self, mut filter: json::JobFilter) -> Result<Vec<json::Job>, ClientError> {
+        let (wanted, mut jobs) = (filter.limit.unwrap_or(usize::MAX), Vec::new());
+        while jobs.len() < wanted {
+            filter.limit = Some((wanted - jobs.len()).min(json::PAGE_MAX));
+            let page: Vec<json::Job> = self.query("jobs", &filter).await?;
+            let Some(last) = page.last() else { break };
+            filter.after = Some(last.id);
+            jobs.extend(page);
+        }
+        Ok(jobs)
+    }
+
+    pub async fn tasks(&self, array: JobId) -> Result<Vec<json::Job>, ClientError> {
+        self.jobs(json::JobFilter { all: true, array: Some(array), ..Default::default() }).await
+    }
+
     /// The job once it has ended or, if `attempt` is given, once that has started.
     pub async fn wait_for(&self, id: JobId, attempt: Option<u32>) -> Result<json::Job, ClientError> {
         loop {

@@ -2,12 +2,16 @@
 
 mod agent;
 mod apply;
+mod attach;
 mod audit;
+mod batch_script;
 mod budgets;
 mod demo;
 mod dev;
 mod doctor;
 mod estimate;
+mod events;
+mod explain;
 mod forecast;
 mod import;
 pub mod init;
@@ -16,6 +20,7 @@ mod logs;
 mod maintenance;
 mod nodes;
 mod plan;
+mod queue;
 mod replay;
 mod replica;
 mod run;
@@ -31,10 +36,10 @@ mod wait;
 
 use std::path::PathBuf;
 
-use clap::Subcommand;
-use slotwise_model::{ClusterName, NodeName};
+use clap::{CommandFactory, Subcommand};
+use slotwise_model::{ClusterName, JobId, NodeName};
 
-use crate::terminal::Format;
+use crate::terminal::{self, Format};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -47,14 +52,27 @@ pub enum Command {
     Login(token::LoginArgs),
     /// Show whom your token speaks for
     Whoami(Format),
-    /// Queue a job, and print its id
-    Submit(Box<submit::Args>),
+    /// Queue a command or a Slurm batch script, and print its id
+    Submit(Box<submit::SubmitArgs>),
     /// Queue a job, show its output, and exit with its code
     Run(Box<run::Args>),
+    /// Come back to the terminal of a job that has one
+    Attach { id: JobId },
     /// Wait for jobs to end; succeed if they all did
-    Wait(wait::Args),
+    Wait(queue::Ids),
     /// Stop jobs, or take them out of the queue
-    Cancel(jobs::CancelArgs),
+    Cancel(queue::Ids),
+    /// Keep waiting jobs from starting
+    Hold(queue::HoldArgs),
+    /// Let held jobs start
+    Release(queue::Ids),
+    /// Change jobs' priority
+    #[command(alias = "reprioritize")]
+    Prioritize(queue::PrioritizeArgs),
+    /// Say why a job waits or was stopped, when it should start, and what would start it sooner
+    Explain(explain::Args),
+    /// Follow what happens to jobs and nodes
+    Events(events::Args),
     /// Print a job's output
     Logs(logs::Args),
     /// Describe a job, its attempts, and why it waits or ended
@@ -63,6 +81,8 @@ pub enum Command {
     Jobs(jobs::Args),
     /// Estimate how long jobs will run
     Estimate(Box<estimate::Args>),
+    /// Print a script that completes commands and flags in a shell
+    Completions { shell: clap_complete::Shell },
 
     /// Set the policy, budgets and services from a file
     Apply(apply::Args),
@@ -85,7 +105,7 @@ pub enum Command {
     /// Report GPU time by budget, user, cluster and period
     Usage(usage::Args),
     /// Let one job be protected for longer than the policy allows
-    Protect(jobs::ProtectArgs),
+    Protect(queue::ProtectArgs),
 
     /// Show the leader, the replicas and the totals
     Status(Format),
@@ -144,7 +164,17 @@ impl Command {
             Self::Submit(args) => submit::run(*args),
             Self::Run(args) => run::run(*args),
             Self::Wait(args) => wait::run(args),
-            Self::Cancel(args) => jobs::cancel(args),
+            Self::Attach { id } => attach::run(id),
+            Self::Cancel(args) => queue::cancel(args),
+            Self::Hold(args) => queue::hold(args),
+            Self::Release(args) => queue::release(args),
+            Self::Prioritize(args) => queue::prioritize(args),
+            Self::Explain(args) => explain::run(args),
+            Self::Events(args) => events::run(args),
+            Self::Completions { shell } => Ok(terminal::write(|out| {
+                clap_complete::generate(shell, &mut crate::Cli::command(), "slotwise", out);
+                Ok(())
+            })?),
             Self::Logs(args) => logs::run(args),
             Self::Show(args) => show::run(args),
             Self::Jobs(args) => jobs::run(args),
@@ -158,7 +188,7 @@ impl Command {
             Self::Budgets(args) => budgets::run(args),
             Self::Budget(command) => budgets::budget(command),
             Self::Usage(args) => usage::run(args),
-            Self::Protect(args) => jobs::protect(args),
+            Self::Protect(args) => queue::protect(args),
             Self::Status(format) => status::run(format),
             Self::Nodes(format) => nodes::run(format),
             Self::Drain(args) => nodes::drain(args),

@@ -3,12 +3,12 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use slotwise_model::{
-    BudgetPath, ClusterName, Clusters, Contract, Digest, Environment, Image, JobId, JobSpec, JobState, NodeSpec,
-    Program, Role, Shape, Span, UserName,
+    ArrayTask, BudgetPath, ClusterName, Clusters, Contract, Digest, Environment, Image, JobId, JobSpec, JobState,
+    NodeSpec, OutputNames, Priority, Program, Role, Shape, Span, UserName,
 };
 
 use crate::{
-    Author, Job, Origin, Outcome, Refusal, State, Submission,
+    Array, Author, Happening, Job, Origin, Outcome, Refusal, State, Submission,
     refusal::{listing, require},
 };
 
@@ -16,6 +16,8 @@ pub(crate) const PENDING_MAX: usize = 250_000;
 const NAME_BYTES_MAX: usize = 256;
 /// Of GPU types, of clusters, and of mounts.
 const CHOICES_MAX: usize = 64;
+/// To wait for more jobs than this, wait for their array.
+const DEPENDENCIES_MAX: usize = 1000;
 const KEY_BYTES_MAX: usize = 256;
 /// Of the command and the environment together. Linux itself takes no more than 128 KiB in any one string.
 const PROGRAM_BYTES_MAX: usize = 512 << 10;
@@ -26,7 +28,7 @@ impl State {
         let owner = author.name();
         let receipt = key.as_ref().map(|key| Digest::of([owner.as_str(), key]));
         if let Some(&id) = receipt.and_then(|receipt| self.receipts.get(&receipt)) {
-            let differs = self.jobs.get(&id).is_some_and(|job| *job.spec != *spec);
+            let differs = self.members(id).into_iter().flatten().next().is_some_and(|job| *job.spec != *spec);
             return if differs { Err(Refusal::KeyReused(id)) } else { Ok(id) };
         }
 
@@ -36,13 +38,21 @@ impl State {
         require(!spec.program.command.is_empty(), "command", "it is empty: name a program to run")?;
         check_program(&spec.program, environment)?;
         check_contract(&spec.contract)?;
+        check_terminal(spec)?;
+        self.check_dependencies(spec)?;
         let clusters = self.resolve_clusters(&owner, &spec.clusters)?;
         self.check_fit(&spec.shape, &clusters)?;
         self.check_membership(author, spec.budget.as_ref())?;
         self.check_caps(&owner, spec)?;
 
         let id = self.add_job(owner, Origin::Submitted, spec.clone(), environment, clusters);
-        self.pending.insert(id);
+        self.record(Happening::Submitted(id));
+        self.await_ends(id, &spec.after);
+        if spec.array.is_some() {
+            self.make_array(id);
+        } else {
+            self.enqueue(id);
+        }
         if let Some(receipt) = receipt {
             self.receipts.insert(receipt, id);
             self.receipts_by_age.push_back((self.now, receipt));
@@ -65,7 +75,11 @@ impl State {
             id,
             owner,
             origin,
+            priority: spec.priority,
             spec: Arc::new(spec),
+            task: None,
+            hold: None,
+            dropped: None,
             environment: digest,
             clusters,
             protection_cap: None,
@@ -77,6 +91,31 @@ impl State {
         };
         self.jobs.insert(id, Arc::new(job));
         id
+    }
+
+    /// Replaces a new job with its tasks.
+    fn make_array(&mut self, id: JobId) {
+        let model = self.jobs.remove(&id).expect("it has just been added");
+        let spec = model.spec.array.as_ref().expect("it is an array");
+        let tasks = spec.indexes().count() as u32;
+        self.arrays.insert(id, Array::new(id, tasks, spec.cap));
+        self.environments[&model.environment].1 += u64::from(tasks) - 1;
+        for index in spec.indexes() {
+            self.jobs_made += 1;
+            let task =
+                Job { id: JobId(self.jobs_made), task: Some(ArrayTask { array: id, index }), ..Job::clone(&model) };
+            self.jobs.insert(task.id, Arc::new(task));
+            self.enqueue(JobId(self.jobs_made));
+        }
+    }
+
+    /// A copy of the state in which a waiting job had asked otherwise, to plan on. Unset if that could never fit.
+    pub fn supposing(&self, id: JobId, change: impl FnOnce(&mut Job)) -> Option<Self> {
+        let mut supposed = self.clone();
+        change(supposed.job_mut(id));
+        supposed.reservations.remove(&id);
+        let job = &supposed.jobs[&id];
+        self.check_fit(&job.spec.shape, &job.clusters).is_ok().then_some(supposed)
     }
 
     pub(crate) fn protect(&mut self, author: &Author, id: JobId, up_to: Span) -> Result<Outcome, Refusal> {
@@ -134,21 +173,34 @@ impl State {
         if allowed { Ok(()) } else { Err(Refusal::NotMember { user: author.name(), budget: budget.clone() }) }
     }
 
+    fn check_dependencies(&self, spec: &JobSpec) -> Result<(), Refusal> {
+        let too_many = format_args!("name at most {DEPENDENCIES_MAX}; an array counts as one");
+        require(spec.after.len() <= DEPENDENCIES_MAX, "after", too_many)?;
+        let known = spec.after.iter().try_for_each(|dependency| self.members(dependency.job).map(drop));
+        known.map_err(|unknown| Refusal::invalid("after", unknown))
+    }
+
+    pub(crate) fn check_priority(&self, budget: Option<&BudgetPath>, priority: Priority) -> Result<(), Refusal> {
+        self.budgets.lineage(budget).try_for_each(|budget| {
+            let cap = budget.max_priority.unwrap_or(priority);
+            require(priority <= cap, "priority", format_args!("budget {} allows at most {cap}", budget.name))
+        })
+    }
+
     fn check_caps(&self, owner: &UserName, spec: &JobSpec) -> Result<(), Refusal> {
-        if self.pending.len() >= PENDING_MAX {
+        let new = spec.array.as_ref().map_or(1, |array| array.indexes().count());
+        if self.waiting_count() + new > PENDING_MAX {
             return Err(Refusal::QueueFull { what: "the queue".into(), limit: PENDING_MAX });
         }
+        self.check_priority(spec.budget.as_ref(), spec.priority)?;
         for budget in self.budgets.lineage(spec.budget.as_ref()) {
             let name = &budget.name;
-            if let Some(cap) = budget.max_priority {
-                require(spec.priority <= cap, "priority", format_args!("budget {name} allows at most {cap}"))?;
-            }
             if let Some(cap) = budget.max_gpus_per_user {
                 let problem = format_args!("budget {name} lets one user hold at most {cap} GPUs");
                 require(spec.shape.total_gpus() <= cap, "gpus", problem)?;
             }
             if let Some(limit) = budget.max_queued_per_user.map(|cap| cap as usize)
-                && self.jobs_charged_to(name, owner, &self.pending).count() >= limit
+                && self.jobs_charged_to(name, owner, self.waiting()).count() + new > limit
             {
                 return Err(Refusal::QueueFull { what: format!("the queue of {owner} in budget {name}"), limit });
             }
@@ -170,10 +222,12 @@ impl State {
 
 pub(crate) fn check_program(program: &Program, environment: &Environment) -> Result<(), Refusal> {
     let variables = environment.0.iter().flat_map(|(name, value)| [name, value]);
-    let strings = || program.command.iter().chain([&program.folder]).chain(&program.output).chain(variables.clone());
+    let files = program.output.iter().chain(&program.error);
+    let strings = || program.command.iter().chain([&program.folder]).chain(files.clone()).chain(variables.clone());
     let too_large = "with its environment it is over 512 KiB: move the bulk into a file";
     require(strings().map(|text| text.len() + 1).sum::<usize>() <= PROGRAM_BYTES_MAX, "command", too_large)?;
     require(!strings().any(|text| text.contains('\0')), "command", "it or its environment has a NUL character")?;
+    files.clone().try_for_each(|pattern| OutputNames::check(pattern)).map_err(|bad| Refusal::invalid("output", bad))?;
     let bad_name = environment.0.keys().find(|name| name.is_empty() || name.contains('='));
     require(bad_name.is_none(), "env", format_args!("{bad_name:?} cannot name a variable: it is empty or has `=`"))?;
     if let Some(Image { name, mounts }) = &program.image {
@@ -187,7 +241,22 @@ pub(crate) fn check_program(program: &Program, environment: &Environment) -> Res
     require(program.folder.starts_with('/'), "folder", "give an absolute path")
 }
 
+fn check_terminal(JobSpec { program, shape, array, .. }: &JobSpec) -> Result<(), Refusal> {
+    let has_files = program.output.is_some() || program.split_stderr;
+    let is_plain = shape.nodes == 1 && array.is_none() && program.image.is_none() && !has_files;
+    require(!program.pty || is_plain, "pty", "it goes with none of --nodes, --array, --image, --output and --error")
+}
+
 fn check_contract(contract: &Contract) -> Result<(), Refusal> {
+    require(
+        contract.retries <= Contract::RETRIES_MAX,
+        "retries",
+        format_args!("the most is {}", Contract::RETRIES_MAX),
+    )?;
+    if let Some(warning) = contract.warning {
+        let has_room = warning.before < contract.time_limit && contract.time_limit < Span::FOREVER;
+        require(has_room, "signal", format_args!("it needs a --time-limit of more than {}", warning.before))?;
+    }
     require(contract.time_limit > Span::ZERO, "time limit", "it is 0: give a longer one, or `never`")?;
     require(contract.progress_timeout != Some(Span::ZERO), "progress timeout", "it is 0: give a longer one")?;
     require(contract.grace <= Contract::GRACE_MAX, "grace", format_args!("the longest is {}", Contract::GRACE_MAX))

@@ -50,6 +50,8 @@ impl State {
         }
         Some(Launch {
             owner: job.owner.clone(),
+            name: job.spec.name.clone(),
+            task: job.task,
             trace: self.trace_of(job),
             program: job.spec.program.clone(),
             environment,
@@ -59,6 +61,7 @@ impl State {
             master_address: self.nodes[&attempt.ranks[0].block.node].spec.address.clone(),
             port: holding.port,
             time_limit: job.spec.contract.time_limit,
+            warning: job.spec.contract.warning,
             grace: job.spec.contract.grace,
             progress_timeout: job.spec.contract.progress_timeout,
             serving: self.service_of(job).map(|service| Serving {

@@ -3,7 +3,7 @@
 use imbl::Vector;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use slotwise_model::{Timestamp, TokenName, UserName};
+use slotwise_model::{JobId, Timestamp, TokenName, UserName};
 
 use crate::{Author, Command, Difference, Grant, Login, NewGrant, Outcome, Power, State};
 
@@ -55,14 +55,18 @@ impl State {
                 Kind::Lasting
             }
         };
+        let of_jobs = |jobs: &[JobId], field, value: Value| {
+            (Kind::Routine, jobs.iter().map(|id| set(format_args!("job {id}"), field, value.clone())).collect())
+        };
         let lasting = |subject: String, field, value| (Kind::Lasting, vec![set(subject, field, value)]);
         let of_node = |node, field, value| lasting(format!("node {node}"), field, value);
         let (kind, differences) = match (command, outcome) {
             (_, Outcome::Changed(differences)) => (Kind::Lasting, differences.clone()),
             (_, Outcome::Submitted(id)) if id.0 > jobs_before => (Kind::Routine, vec![added(format_args!("job {id}"))]),
-            (Command::Cancel { jobs }, _) => {
-                (Kind::Routine, jobs.iter().map(|id| set(format_args!("job {id}"), "cancelled", json!(true))).collect())
-            }
+            (Command::Cancel { jobs }, _) => of_jobs(jobs, "cancelled", json!(true)),
+            (Command::Hold { jobs, .. }, _) => of_jobs(jobs, "held", json!(true)),
+            (Command::Release { jobs }, _) => of_jobs(jobs, "held", json!(false)),
+            (Command::Prioritize { jobs, to }, _) => of_jobs(jobs, "priority", json!(to)),
             (Command::RecordDemand { service, samples }, _) if token.is_some() => {
                 (Kind::Routine, vec![set(format_args!("service {service}"), "demand_samples", json!(samples.len()))])
             }

@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, sync::Arc};
 use serde::{Deserialize, Serialize};
 use slotwise_model::{
     AgentId, AttemptId, BudgetPath, ClusterName, ControlPlaneId, Digest, Environment, Fault, GpuSet, JobId, JobSpec,
-    Manifest, NodeName, NodeSpec, ReplicaName, Report, Role, ServiceName, Span, Timestamp, TokenName, UserName,
-    WindowName,
+    Manifest, NodeName, NodeSpec, Priority, ReplicaName, Report, Role, ServiceName, Span, Timestamp, TokenName,
+    UserName, WindowName,
 };
 
 use crate::{Difference, Login, NewGrant, Refusal, Reservation, Window};
@@ -63,8 +63,20 @@ pub enum Command {
         vouches: bool,
     },
     Submit(Box<Submission>),
+    /// Here and in the next three, an array's id stands for its tasks.
     Cancel {
         jobs: Vec<JobId>,
+    },
+    Hold {
+        jobs: Vec<JobId>,
+        note: String,
+    },
+    Release {
+        jobs: Vec<JobId>,
+    },
+    Prioritize {
+        jobs: Vec<JobId>,
+        to: Priority,
     },
     /// Lifts `max_min_runtime` for one job.
     Protect {

@@ -170,8 +170,7 @@ impl State {
         }
         let children = self.budgets.children(Some(name)).map(|child| format!("budget {}", child.name));
         let services = self.services.values().filter(|service| service.spec.budget.as_ref() == Some(name));
-        let jobs =
-            self.pending.iter().chain(&self.running).filter(|&id| self.jobs[id].spec.budget.as_ref() == Some(name));
+        let jobs = self.waiting().chain(&self.running).filter(|&id| self.jobs[id].spec.budget.as_ref() == Some(name));
         let by = listing(
             (children.chain(services.map(|service| format!("service {}", service.spec.name))))
                 .chain(jobs.map(|id| format!("job {id}"))),

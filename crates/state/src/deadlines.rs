@@ -138,9 +138,14 @@ impl State {
     }
 
     fn forget(&mut self) {
+        // Whoever waits for a job has to hear of its end first.
+        self.settle_queue();
         while self.oldest_job_expires() <= self.now
             && let Some(job) = self.ended.pop_front().and_then(|(_, id)| self.jobs.remove(&id))
         {
+            if self.members(job.submitted_as()).is_ok_and(|mut tasks| tasks.next().is_none()) {
+                self.arrays.remove(&job.submitted_as());
+            }
             let (_, users) = &mut self.environments[&job.environment];
             *users -= 1;
             if *users == 0 {

@@ -1,8 +1,8 @@
 //! From the order to stop, or a rank's exit, to what becomes of the job.
 
-use slotwise_model::{AttemptId, Exit, JobId, JobState, NodeName, Role, Span, Timestamp};
+use slotwise_model::{AttemptId, Exit, JobId, JobState, NodeName, Span, Timestamp};
 
-use crate::{Attempt, Author, Job, Outcome, Presence, Rank, Refusal, Service, State, Stop, StopCause};
+use crate::{Attempt, Author, Happening, Job, Outcome, Presence, Rank, Refusal, Service, State, Stop, StopCause};
 
 /// After this many attempts a replica ends, and the planner may put its successor on other GPUs.
 const REPLICA_ATTEMPTS_MAX: u32 = 8;
@@ -14,10 +14,9 @@ const QUICK_FAULTS_MAX: usize = 6;
 impl State {
     /// Cancelling a job that has ended changes nothing, so that a retry is safe.
     pub(crate) fn cancel(&mut self, author: &Author, ids: &[JobId]) -> Result<Outcome, Refusal> {
-        ids.iter()
-            .try_for_each(|&id| author.require_owner(&self.job(id)?.owner, Role::Operator, format_args!("job {id}")))?;
-        for &id in ids {
-            self.withdraw(id, StopCause::Cancelled { by: author.name() });
+        let by = author.name();
+        for id in self.own_unfinished(author, ids)? {
+            self.withdraw(id, StopCause::Cancelled { by: by.clone() });
         }
         Ok(Outcome::Done)
     }
@@ -27,7 +26,7 @@ impl State {
         let job = &self.jobs[&id];
         let Some(attempt) = job.current() else {
             if job.state == JobState::Pending {
-                self.release_claim(id);
+                self.job_mut(id).dropped = Some(Box::new(cause));
                 self.end_job(id, JobState::Cancelled, self.now);
             }
             return;
@@ -54,6 +53,9 @@ impl State {
         }
         self.starting.remove(&id.job);
         self.attempt_mut(id).stop = Some(Stop { at: self.now, cause });
+        if attempt.ranks.iter().any(|rank| rank.exit.is_none()) {
+            self.record(Happening::Stopping(id));
+        }
     }
 
     /// Takes a node's word that an attempt's processes there are gone. Only the first such word counts.
@@ -73,10 +75,9 @@ impl State {
         }
         // A job that was requeued while its node was away may turn out to have finished there.
         let job = &self.jobs[&id.job];
-        if self.pending.contains(&id.job)
+        if (self.pending.contains(&id.job) || self.blocked.contains(&id.job))
             && job.attempts.last().is_some_and(|last| verdict(job, last) == JobState::Succeeded)
         {
-            self.release_claim(id.job);
             self.end_job(id.job, JobState::Succeeded, at);
         }
         self.conclude(id.job);
@@ -109,8 +110,8 @@ impl State {
         } else if next.has_ended() {
             self.end_job(id, next, ended_at);
         } else {
-            self.requeue(id);
-            self.pending.insert(id);
+            self.requeue(attempt.id);
+            self.enqueue(id);
         }
     }
 
@@ -120,7 +121,7 @@ impl State {
         let (number, block) = (attempt.id.number, &attempt.ranks[0].block);
         if died && number < REPLICA_ATTEMPTS_MAX && self.service_of(job).is_some() && !self.is_due_for_replacement(job)
         {
-            self.requeue(job.id);
+            self.requeue(attempt.id);
             let pause = Span::from_millis(REPLICA_RESTART_PAUSE.as_millis() << (number - 1));
             return self.claim(job.id, std::slice::from_ref(block), &[], Some(self.now + pause));
         }
@@ -133,9 +134,10 @@ impl State {
         self.end_job(job.id, if wanted { JobState::Cancelled } else { JobState::Failed }, ended_at);
     }
 
-    fn requeue(&mut self, id: JobId) {
+    fn requeue(&mut self, after: AttemptId) {
+        self.record(Happening::Requeued(after));
         let now = self.now;
-        let job = self.job_mut(id);
+        let job = self.job_mut(after.job);
         (job.state, job.queued_at) = (JobState::Pending, now);
     }
 
@@ -145,8 +147,8 @@ impl State {
         if let Some(service) = job.service().cloned().and_then(|name| self.service_mut(&name)) {
             service.replicas.remove(&id);
         }
-        self.pending.remove(&id);
-        self.reservations.remove(&id);
+        self.note_end(id);
+        self.record(Happening::Ended(id, state));
         self.ended.push_back((self.now, id));
         self.remember_run(id);
     }
@@ -160,10 +162,11 @@ fn verdict(job: &Job, attempt: &Attempt) -> JobState {
     // A job that finished before a stop reached it has succeeded, and must not run again.
     let Some(cause) = attempt.cause().filter(|_| !every_rank(Exit::SUCCESS)) else { return JobState::Succeeded };
     match cause {
-        StopCause::Cancelled { .. } | StopCause::Retired => JobState::Cancelled,
+        StopCause::Cancelled { .. } | StopCause::Retired | StopCause::Dependency { .. } => JobState::Cancelled,
         StopCause::TimeLimit => JobState::TimedOut,
-        StopCause::RankFailed { rank } if attempt.ranks[*rank as usize].exit().is_some_and(is_own_fault) => {
-            JobState::Failed
+        StopCause::RankFailed { .. } if failed_by_itself(attempt) => {
+            let failures = job.attempts.iter().filter(|attempt| failed_by_itself(attempt)).count();
+            if failures <= job.spec.contract.retries as usize { JobState::Pending } else { JobState::Failed }
         }
         StopCause::Preempted { .. } | StopCause::Drained { .. } => again_or(JobState::Preempted),
         StopCause::Maintenance { protected, .. } => {
@@ -185,15 +188,18 @@ fn is_crash_looping(job: &Job) -> bool {
     let quick_fault = |attempt: &&Attempt| {
         attempt.stop.as_ref().is_some_and(|stop| {
             matches!(stop.cause, StopCause::RankFailed { .. } | StopCause::StartTimeout { .. })
+                && !failed_by_itself(attempt)
                 && stop.at.since(attempt.started_at) < QUICK_FAULT
         })
     };
     job.attempts.iter().rev().take_while(quick_fault).count() >= QUICK_FAULTS_MAX
 }
 
-/// Of an exit that no order asked for. The other kinds are the node's doing.
-fn is_own_fault(exit: &Exit) -> bool {
-    matches!(exit, Exit::Finished { .. } | Exit::LaunchFailed { .. } | Exit::OutOfMemory { .. })
+/// The other exits that no order asked for are the node's doing.
+fn failed_by_itself(attempt: &Attempt) -> bool {
+    let Some(&StopCause::RankFailed { rank }) = attempt.cause() else { return false };
+    let exit = attempt.ranks[rank as usize].exit();
+    matches!(exit, Some(Exit::Finished { .. } | Exit::LaunchFailed { .. } | Exit::OutOfMemory { .. }))
 }
 
 /// An attempt that no node has confirmed is requeued, resumable or not, if it turns out never to have run.

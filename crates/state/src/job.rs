@@ -4,18 +4,23 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use slotwise_model::{
-    AttemptId, ClusterName, Digest, Exit, FaultClass, Incident, JobId, JobSpec, JobState, NodeName, ServiceName, Span,
-    Timestamp, UserName, WindowName,
+    ArrayTask, AttemptId, ClusterName, Dependency, Digest, End, Exit, FaultClass, Incident, JobId, JobSpec, JobState,
+    NodeName, Priority, ServiceName, Span, Timestamp, UserName, WindowName,
 };
 
-use crate::{Account, Block};
+use crate::{Account, Block, Hold};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Job {
     pub id: JobId,
     pub owner: UserName,
     pub origin: Origin,
+    /// An array's tasks share one, so it is stored with the state's map of jobs, and not with each.
+    #[serde(skip)]
     pub spec: Arc<JobSpec>,
+    pub task: Option<ArrayTask>,
+    pub priority: Priority,
+    pub hold: Option<Hold>,
     pub environment: Digest,
     /// Where it may run. Empty is anywhere.
     pub clusters: Vec<ClusterName>,
@@ -23,9 +28,11 @@ pub struct Job {
     pub protection_cap: Option<Span>,
     pub state: JobState,
     pub submitted_at: Timestamp,
-    /// When its latest stay in the queue began.
+    /// When its latest stay in the line began.
     pub queued_at: Timestamp,
     pub ended_at: Option<Timestamp>,
+    /// Why it ended while it waited.
+    pub dropped: Option<Box<StopCause>>,
     pub attempts: Vec<Attempt>,
 }
 
@@ -112,6 +119,11 @@ pub enum StopCause {
     Hung {
         quiet_for: Span,
     },
+    /// What it waited for has ended in another way.
+    Dependency {
+        dependency: Dependency,
+        ended: JobState,
+    },
 }
 
 /// GPUs held for a pending job while what is in its way leaves.
@@ -148,6 +160,20 @@ impl Job {
         match &self.origin {
             Origin::Submitted => None,
             Origin::Replica { service, .. } => Some(service),
+        }
+    }
+
+    /// The id that its submission was given: its array's, or its own.
+    pub fn submitted_as(&self) -> JobId {
+        self.task.map_or(self.id, |task| task.array)
+    }
+
+    /// Why it has ended without success, in words.
+    pub fn account_of_end(&self) -> Option<String> {
+        match &self.dropped {
+            Some(cause) => Some(cause.to_string()),
+            None if self.state == JobState::Succeeded || !self.state.has_ended() => None,
+            None => self.attempts.last()?.account_of_stop(),
         }
     }
 
@@ -223,6 +249,12 @@ impl fmt::Display for StopCause {
             Self::Retired => f.write_str("its service no longer needs it"),
             Self::GpuFault { node, incident, .. } => write!(f, "on {node}, {incident}"),
             Self::Hung { quiet_for } => write!(f, "it hung: no rank wrote any output for {quiet_for}"),
+            Self::Dependency { dependency: Dependency { job, on: End::Failed }, .. } => {
+                write!(f, "its dependency, job {job}, succeeded, and it was to run only if that failed")
+            }
+            Self::Dependency { dependency, ended } => {
+                write!(f, "its dependency, job {}, ended as {ended}", dependency.job)
+            }
         }
     }
 }

@@ -7,11 +7,13 @@
 // What the state holds.
 mod audit;
 mod budgets;
+mod events;
 mod job;
 mod ledger;
 mod node;
 mod runs;
 mod service;
+mod shared_specs;
 mod standings;
 mod state;
 
@@ -31,6 +33,7 @@ mod fencing;
 mod fleet;
 mod launches;
 mod maintenance;
+mod queueing;
 mod replicas;
 mod starting;
 mod trouble;
@@ -43,10 +46,12 @@ pub use audit::Change;
 pub use budgets::Budgets;
 pub use command::{Author, Block, Command, Credential, Decision, Entry, Outcome, Submission, Target};
 pub use configuring::Difference;
+pub use events::{Condition, Event, Happening};
 pub use job::{Attempt, Claim, Job, Origin, Rank, Reservation, Stop, StopCause};
 pub use ledger::{Account, Capacity, Ledger, Meter};
 pub use maintenance::{Maintenance, Pause, Window};
 pub use node::{Drain, Health, Holding, Node, Presence, Quarantine, Trouble};
+pub use queueing::{Array, Hold};
 pub use refusal::Refusal;
 pub use runs::{PastRun, Traits};
 pub use service::Service;

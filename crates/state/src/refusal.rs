@@ -23,6 +23,8 @@ pub enum Refusal {
     NeedsRole { least: Role, action: &'static str },
     #[error("{what} belongs to {owner}: ask them, or an {others}")]
     NotOwner { what: String, owner: UserName, others: Role },
+    #[error("job {job} belongs to {owner}, and only they may type at its terminal")]
+    NotTypist { job: JobId, owner: UserName },
     #[error("{user} is not a member of budget {budget}: ask its manager to add them to `members`")]
     NotMember { user: UserName, budget: BudgetPath },
     #[error("{user} may not change {what} of budget {budget}: ask an admin, or the manager of a budget above it")]
@@ -32,6 +34,8 @@ pub enum Refusal {
         "there is no job {0}: it never existed, or ended long enough ago to be forgotten; see `slotwise jobs --all`"
     )]
     NoSuchJob(JobId),
+    #[error("job {0} is an array: name one of its tasks, which `slotwise jobs --all --array {0}` lists")]
+    IsArray(JobId),
     #[error("there is no {kind} named {name}; {known}")]
     Unknown { kind: &'static str, name: String, known: String },
 
@@ -39,7 +43,7 @@ pub enum Refusal {
     Invalid { field: String, problem: String },
     #[error("the job can never fit: it needs {needs}, and {exists}")]
     NeverFits { needs: String, exists: String },
-    #[error("{what} is at its limit of {limit}: wait for some jobs to start, or cancel some")]
+    #[error("{what} would go over its limit of {limit}: wait for some jobs to start, or cancel some")]
     QueueFull { what: String, limit: usize },
 
     #[error("the idempotency key was used for job {0}, which differs from this one: use a new key for each job")]

@@ -11,8 +11,8 @@ use slotwise_model::{
 };
 
 use crate::{
-    Account, Attempt, Block, Claim, Decision, Holding, Job, Node, Origin, Outcome, Rank, Refusal, Reservation, Service,
-    State, StopCause,
+    Account, Attempt, Block, Claim, Decision, Happening, Holding, Job, Node, Origin, Outcome, Rank, Refusal,
+    Reservation, Service, State, StopCause,
 };
 
 /// Below Linux's ephemeral ports, so that no outgoing connection sits on one.
@@ -81,7 +81,7 @@ impl State {
             priority: spec.priority,
             contract: Contract { grace: spec.grace, resumable: true, ..Contract::default() },
             budget: spec.budget.clone(),
-            work: None,
+            ..JobSpec::default()
         };
         let origin = Origin::Replica { service: name.clone(), revision: service.revision };
         let id = self.add_job(service.owner.clone(), origin, job, &Arc::new(spec.env.clone()), clusters);
@@ -275,6 +275,7 @@ impl State {
         self.pending.remove(&id);
         self.reservations.remove(&id);
         self.running.insert(id);
+        self.record(Happening::Started(attempt.id));
         drop(job);
         let job = self.job_mut(id);
         job.state = JobState::Running;

@@ -5,13 +5,13 @@ use std::{collections::BTreeSet, sync::Arc};
 use imbl::{OrdMap, OrdSet, Vector};
 use serde::{Deserialize, Serialize};
 use slotwise_model::{
-    AttemptId, ClusterName, ControlPlaneId, Digest, Environment, JobId, NodeName, Policy, Principal, Role, ServiceName,
-    Span, Timestamp, TraceId, UserName, WindowName,
+    AttemptId, ClusterName, ControlPlaneId, Dependency, Digest, Environment, JobId, NodeName, Policy, Principal, Role,
+    ServiceName, Span, Timestamp, TraceId, UserName, WindowName,
 };
 
 use crate::{
-    Attempt, Author, Budgets, Claim, Command, Entry, Grant, Job, Ledger, NewGrant, Node, Outcome, PastRun, Pause,
-    Refusal, Reservation, Service, Window, audit::Trail, refusal::require,
+    Array, Attempt, Author, Budgets, Claim, Command, Entry, Event, Grant, Happening, Job, Ledger, NewGrant, Node,
+    Outcome, PastRun, Pause, Refusal, Reservation, Service, Window, audit::Trail, refusal::require,
 };
 
 /// The most protection that a job gets once budgets exist, unless an operator says otherwise.
@@ -27,6 +27,7 @@ pub struct State {
     /// As of each user's last login.
     pub(crate) groups: OrdMap<UserName, Arc<BTreeSet<Principal>>>,
     pub(crate) trail: Trail,
+    pub(crate) events: Vector<Event>,
 
     pub(crate) policy: Arc<Policy>,
     pub(crate) budgets: Budgets,
@@ -42,9 +43,17 @@ pub struct State {
     pub(crate) windows: OrdMap<WindowName, Window>,
     pub(crate) removed_replicas: OrdSet<u64>,
 
+    #[serde(with = "crate::shared_specs")]
     pub(crate) jobs: OrdMap<JobId, Arc<Job>>,
     pub(crate) jobs_made: u64,
     pub(crate) pending: OrdSet<JobId>,
+    pub(crate) blocked: OrdSet<JobId>,
+    pub(crate) arrays: OrdMap<JobId, Array>,
+    /// What each job or array still waits for, and the same the other way round.
+    pub(crate) awaited: OrdMap<JobId, Vec<Dependency>>,
+    pub(crate) dependents: OrdMap<JobId, OrdSet<JobId>>,
+    /// Jobs and arrays whose change may let others go on. It is empty between commands.
+    pub(crate) unsettled: OrdSet<JobId>,
     pub(crate) running: OrdSet<JobId>,
     /// Gangs with a rank that has not confirmed its start.
     pub(crate) starting: OrdSet<JobId>,
@@ -67,6 +76,7 @@ impl State {
         self.now = self.now.max(entry.at);
         let jobs_before = self.jobs_made;
         let outcome = self.perform(&entry.author, &entry.command)?;
+        self.settle_queue();
         self.audit(&entry.author, &entry.command, &outcome, jobs_before);
         Ok(outcome)
     }
@@ -82,6 +92,9 @@ impl State {
             Command::LetVouch { node, vouches } => self.let_vouch(author, node, *vouches),
             Command::Submit(submission) => self.submit(author, submission).map(Outcome::Submitted),
             Command::Cancel { jobs } => self.cancel(author, jobs),
+            Command::Hold { jobs, note } => self.hold(author, jobs, note),
+            Command::Release { jobs } => self.release(author, jobs),
+            Command::Prioritize { jobs, to } => self.prioritize(author, jobs, *to),
             Command::Protect { job, up_to } => self.protect(author, *job, *up_to),
             Command::Decide(decisions) => Ok(self.decide(decisions)),
             Command::Join { node, agent, spec } => self.join(node, *agent, spec),
@@ -126,7 +139,7 @@ impl State {
         self.revision
     }
 
-    /// The revision at which the policy, a budget, a service, a pause or a job's protection last changed.
+    /// The revision at which the policy, a budget, a service, a pause or a job's protection or priority last changed.
     pub fn terms_revision(&self) -> u64 {
         self.terms_revision
     }
@@ -175,22 +188,24 @@ impl State {
     }
 
     pub fn job(&self, id: JobId) -> Result<&Arc<Job>, Refusal> {
-        self.jobs.get(&id).ok_or(Refusal::NoSuchJob(id))
+        let absent = || if self.arrays.contains_key(&id) { Refusal::IsArray(id) } else { Refusal::NoSuchJob(id) };
+        self.jobs.get(&id).ok_or_else(absent)
     }
 
     pub fn environment(&self, job: &Job) -> &Arc<Environment> {
         &self.environments[&job.environment].0
     }
 
+    /// An array's tasks share one.
     pub fn trace_of(&self, job: &Job) -> TraceId {
-        TraceId::of(self.id.unwrap_or_default(), job.id, self.environment(job))
+        TraceId::of(self.id.unwrap_or_default(), job.submitted_as(), self.environment(job))
     }
 
     pub fn attempt(&self, id: AttemptId) -> Option<&Attempt> {
         self.jobs.get(&id.job)?.attempt(id.number)
     }
 
-    /// The queue: submitted jobs that wait, those with a claim included. No service's replica is ever in it.
+    /// The line: jobs that wait and are not blocked, those with a claim included. No service's replica is ever in it.
     pub fn pending(&self) -> &OrdSet<JobId> {
         &self.pending
     }
@@ -245,10 +260,14 @@ impl State {
     /// Every change to a node goes through here, so that its agent hears of it and the ledger follows its capacity.
     pub(crate) fn edit_node<T>(&mut self, name: &NodeName, edit: impl FnOnce(&mut Node) -> T) -> T {
         let node = Arc::make_mut(&mut self.nodes[name]);
-        let before = node.available_gpus();
+        let (before, was) = (node.available_gpus(), node.condition());
         let result = edit(node);
         node.revision = self.revision;
         self.ledger.resize(&node.spec.cluster, self.now, 0, i64::from(node.available_gpus()) - i64::from(before));
+        let condition = node.condition();
+        if condition != was {
+            self.record(Happening::Node(name.clone(), condition));
+        }
         result
     }
 }

@@ -149,7 +149,7 @@ pub fn audit(state: &State) {
             assert!(state.attempt(*id).is_some_and(|attempt| attempt.stop.is_none() && attempt.ended_at.is_none()));
         }
     }
-    for id in state.pending.iter().chain(&state.running).chain(state.claims.keys()) {
+    for id in state.waiting().chain(&state.running).chain(state.claims.keys()) {
         let job = &state.jobs[id];
         assert_eq!(job.state, if state.running.contains(id) { JobState::Running } else { JobState::Pending });
         assert_eq!(job.current().is_some(), state.running.contains(id));
@@ -160,8 +160,18 @@ pub fn audit(state: &State) {
         }
     }
     let restarting = state.claims.keys().filter(|&id| !state.pending.contains(id)).count();
-    assert_eq!(state.jobs.len(), state.pending.len() + state.running.len() + restarting + state.ended.len());
+    assert_eq!(state.jobs.len(), state.waiting_count() + state.running.len() + restarting + state.ended.len());
     assert_eq!(state.jobs.len() as u64, state.environments.values().map(|(_, users)| users).sum::<u64>());
     assert!(state.reservations.keys().all(|id| state.pending.contains(id)));
+    assert!(state.unsettled.is_empty() && state.pending.iter().all(|id| !state.is_kept_back(&state.jobs[id])));
+    for job in state.blocked.iter().map(|id| &state.jobs[id]) {
+        assert!(!state.claims.contains_key(&job.id) && (state.is_kept_back(job) || job.task.is_some()));
+    }
+    for (id, awaited) in &state.awaited {
+        let is_unfinished = |id| state.members(id).unwrap().any(|job| !job.state.has_ended());
+        assert!(is_unfinished(*id), "job {id} has ended, and still waits");
+        assert!(awaited.iter().all(|one| is_unfinished(one.job) && state.dependents[&one.job].contains(id)));
+    }
+    state.arrays.values().for_each(|array| array.audit(state));
     assert!(state.starting.iter().all(|id| state.running.contains(id)));
 }

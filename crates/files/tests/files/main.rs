@@ -2,6 +2,7 @@
 
 mod document;
 mod sacct;
+mod sbatch;
 mod series;
 mod trace;
 

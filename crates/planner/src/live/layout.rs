@@ -173,20 +173,25 @@ impl<'a> Pass<'a> {
         })
     }
 
-    fn run_time(&self, job: JobId) -> Span {
+    pub fn run_time(&self, job: JobId) -> Span {
         self.draft.scene.outlook.run_times.get(&job).copied().unwrap_or(Span::FOREVER)
     }
 
     /// Never now: only what is idle may be laid out from the first step.
-    fn expected_end(&self, seat: &Seat) -> Timestamp {
-        let (tenant, now) = (&seat.tenant, self.draft.scene.now);
-        let estimated = Some(tenant.since + self.run_time(tenant.job())).filter(|&end| end > now);
+    pub fn expected_end(&self, seat: &Seat) -> Timestamp {
+        let now = self.draft.scene.now;
         let end = match seat.phase {
             Phase::Leaving { by } => by,
-            _ if tenant.terms.is_free() => now,
-            _ => tenant.limit_at().min(estimated.unwrap_or(Timestamp::NEVER)),
+            _ if seat.tenant.terms.is_free() => now,
+            _ => self.natural_end(seat),
         };
         end.max(now + Span::from_millis(1))
+    }
+
+    /// If nothing preempts it.
+    pub fn natural_end(&self, Seat { tenant, .. }: &Seat) -> Timestamp {
+        let estimated = Some(tenant.since + self.run_time(tenant.job())).filter(|&end| end > self.draft.scene.now);
+        tenant.limit_at().min(estimated.unwrap_or(Timestamp::NEVER))
     }
 }
 

@@ -58,7 +58,7 @@ impl Terms {
         let is_small = job.spec.shape.nodes == 1 && protection > Span::ZERO;
         Self {
             budget: standings.row_of(job.spec.budget.as_ref()),
-            priority: job.spec.priority,
+            priority: job.priority,
             protection,
             time_limit: contract.time_limit,
             grace: contract.grace,

@@ -164,7 +164,7 @@ impl<'a> Pass<'a> {
     }
 
     /// Whether it is a debug job, with room in its budget's debug lane.
-    fn skips(&self, ask: &Ask) -> bool {
+    pub fn skips(&self, ask: &Ask) -> bool {
         ask.terms.debug && {
             let (budget, standings) = (ask.terms.budget, &self.draft.standings);
             let may_burst = standings.use_over_share(budget) <= DEBUG_BURST_USE_MAX;

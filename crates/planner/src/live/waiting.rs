@@ -7,8 +7,8 @@ use std::{
 };
 
 use serde::Serialize;
-use slotwise_model::{BudgetPath, ClusterName, JobId, NodeName, Timestamp, WindowName};
-use slotwise_state::{Maintenance, State};
+use slotwise_model::{BudgetPath, ClusterName, End, JobId, NodeName, Timestamp, UserName, WindowName};
+use slotwise_state::{Job, Maintenance, State};
 
 use super::{
     Outlook, Scene, Strategy,
@@ -26,6 +26,8 @@ pub struct Waiting {
     pub obstacle: Obstacle,
     /// The nodes of its reservation, if it has one.
     pub reserved: Vec<NodeName>,
+    /// Where the plan puts it, if it has none.
+    pub planned: Vec<NodeName>,
     /// A promise where it has a reservation, and otherwise a guess from limits and estimates.
     pub expected_start: Option<Timestamp>,
 }
@@ -71,6 +73,34 @@ pub enum Obstacle {
     HeldForServices,
     /// There is room, which goes to other work first.
     Outranked,
+    Held {
+        by: UserName,
+        note: String,
+    },
+    /// The first that it still waits for.
+    Dependency {
+        job: JobId,
+        on: End,
+    },
+    ArrayCap {
+        cap: u32,
+    },
+}
+
+impl Waiting {
+    fn unplanned(obstacle: Obstacle) -> Self {
+        Self { obstacle, reserved: Vec::new(), planned: Vec::new(), expected_start: None }
+    }
+
+    /// For a job that waits outside the line, and so is in no plan.
+    pub fn of_blocked(state: &State, job: &Job) -> Option<Self> {
+        state.blocked().contains(&job.id).then_some(())?;
+        Some(Self::unplanned(match (&job.hold, state.awaited(job)) {
+            (Some(hold), _) => Obstacle::Held { by: hold.by.clone(), note: hold.note.clone() },
+            (None, [first, ..]) => Obstacle::Dependency { job: first.job, on: first.on },
+            (None, []) => Obstacle::ArrayCap { cap: job.spec.array.as_ref()?.cap? },
+        }))
+    }
 }
 
 /// The reasons of one plan. They cost a walk of the whole queue, so they are found when first asked for.
@@ -97,48 +127,58 @@ impl Reasons {
 
     /// `None` for a job that was not waiting for this cluster when the plan was made.
     pub fn reason(&self, job: JobId) -> Option<&Waiting> {
-        self.0.found.get_or_init(|| self.0.explain()).get(&job)
+        let Moment { state, cluster, outlook, strategy, now, turns, found } = &*self.0;
+        let scene = Scene { state, cluster, outlook, strategy: *strategy, now: *now };
+        found.get_or_init(|| replay(scene, turns.clone(), |_, reasons| reasons)).get(&job)
+    }
+
+    pub(super) fn turns_in(&self, cluster: &ClusterName) -> Option<&Turns> {
+        (self.0.cluster == *cluster).then_some(&self.0.turns)
     }
 }
 
-impl Moment {
-    fn explain(&self) -> BTreeMap<JobId, Waiting> {
-        let Self { state, cluster, outlook, .. } = self;
-        let scene = Scene { state, cluster, outlook, strategy: self.strategy, now: self.now };
-        let (standings, mut survey, mut turns) =
-            (state.standings(cluster, self.now), Survey::default(), self.turns.clone());
-        survey.update(scene, &standings);
-        let mut pass = Pass::new(scene, standings, &survey, &mut turns);
-        pass.run(&mut LastLayout::default());
+/// Runs a pass from scratch, and shows `read` how it ended, and why each job was left waiting.
+pub(super) fn replay<T>(scene: Scene, mut turns: Turns, read: impl FnOnce(&Pass, BTreeMap<JobId, Waiting>) -> T) -> T {
+    let (standings, mut survey) = (scene.state.standings(scene.cluster, scene.now), Survey::default());
+    survey.update(scene, &standings);
+    let mut pass = Pass::new(scene, standings, &survey, &mut turns);
+    pass.run(&mut LastLayout::default());
+    read(&pass, pass.reasons())
+}
 
-        let mut found = BTreeMap::new();
-        let unplanned = |obstacle| Waiting { obstacle, reserved: Vec::new(), expected_start: None };
-        for (ask, lane) in survey.line.lanes() {
-            let mut tickets = lane.iter().filter(|ticket| !pass.started.contains(&ticket.job)).peekable();
+impl Pass<'_> {
+    fn reasons(&self) -> BTreeMap<JobId, Waiting> {
+        let (Scene { state, cluster, now, .. }, mut found) = (self.draft.scene, BTreeMap::new());
+        for (ask, lane) in self.line.lanes() {
+            let mut tickets = lane.iter().filter(|ticket| !self.started.contains(&ticket.job)).peekable();
             let Some(&&first) = tickets.peek() else { continue };
-            let obstacle = pass.obstacle(ask, first);
-            found.extend(tickets.map(|ticket| (ticket.job, unplanned(obstacle.clone()))));
+            let obstacle = self.obstacle(ask, first);
+            found.extend(tickets.map(|ticket| (ticket.job, Waiting::unplanned(obstacle.clone()))));
         }
-        let layout = pass.lay_out(Front::all(&survey.line), &LastLayout::default());
-        for (_, ticket, start, _) in layout.jobs.into_iter().filter(|&(_, _, start, _)| start > self.now) {
-            found.entry(ticket.job).and_modify(|waiting| waiting.expected_start = Some(start));
+        let layout = self.lay_out(Front::all(self.line), &LastLayout::default());
+        for (_, ticket, start, gpus) in layout.jobs.into_iter().filter(|&(_, _, start, _)| start > now) {
+            let planned = gpus.iter().map(|gpus| self.draft.sites[gpus.node].node.name.clone()).collect();
+            found
+                .entry(ticket.job)
+                .and_modify(|waiting| (waiting.expected_start, waiting.planned) = (Some(start), planned));
         }
         // The head of the line needs no guess, whether or not it needed a reservation.
-        if let Some((ask, ticket)) = pass.head.and_then(|job| survey.line.place(job))
-            && let Some(fit) = pass
+        if let Some((ask, ticket)) = self.head.and_then(|job| self.line.place(job))
+            && let Some(fit) = self
                 .request(ask, ticket)
-                .best(&pass.draft)
-                .filter(|fit| (self.now..Timestamp::NEVER).contains(&fit.clear_at()))
+                .best(&self.draft)
+                .filter(|fit| (now..Timestamp::NEVER).contains(&fit.clear_at()))
             && let Some(waiting) =
                 found.get_mut(&ticket.job).filter(|waiting| waiting.obstacle != Obstacle::HeldForServices)
+            && waiting.expected_start.is_none_or(|start| fit.clear_at() < start)
         {
-            waiting.expected_start =
-                Some(waiting.expected_start.map_or(fit.clear_at(), |start| start.min(fit.clear_at())));
+            waiting.expected_start = Some(fit.clear_at());
+            waiting.planned = fit.blocks().map(|(site, _)| self.draft.sites[site].node.name.clone()).collect();
         }
-        for promise in &pass.draft.promises {
+        for promise in &self.draft.promises {
             let waiting = found.get_mut(&promise.job).expect("a job that starts gives up its promise");
             waiting.reserved =
-                promise.blocks.iter().map(|&(site, _)| pass.draft.sites[site].node.name.clone()).collect();
+                promise.blocks.iter().map(|&(site, _)| self.draft.sites[site].node.name.clone()).collect();
             waiting.expected_start = Some(promise.at).filter(|&at| at < Timestamp::NEVER).or(waiting.expected_start);
         }
         for waiting in found.values_mut() {
@@ -148,18 +188,18 @@ impl Moment {
         }
         if state.pauses().contains_key(cluster) {
             let here = state.pending().iter().filter(|&job| state.jobs()[job].may_run_in(cluster));
-            found.extend(here.map(|&job| (job, unplanned(Obstacle::Paused { cluster: cluster.clone() }))));
+            found.extend(here.map(|&job| (job, Waiting::unplanned(Obstacle::Paused { cluster: cluster.clone() }))));
         }
         let claimed = state.claims().iter().map(|(&job, claim)| (job, Some(claim.expected_at)));
-        let starting = claimed.chain(pass.started.iter().map(|&job| (job, None)));
+        let starting = claimed.chain(self.started.iter().map(|&job| (job, None)));
         found.extend(
-            starting.map(|(job, expected_start)| (job, Waiting { expected_start, ..unplanned(Obstacle::Starting) })),
+            starting.map(|(job, expected_start)| {
+                (job, Waiting { expected_start, ..Waiting::unplanned(Obstacle::Starting) })
+            }),
         );
         found
     }
-}
 
-impl Pass<'_> {
     /// Lifts one rule after another until the job would fit.
     fn obstacle(&self, ask: &Ask, ticket: Ticket) -> Obstacle {
         if let Some(budget) = self.capping_budget(ticket.job) {
@@ -252,6 +292,10 @@ impl fmt::Display for Obstacle {
                 "a service may need the free GPUs; a shorter --time-limit or --min-runtime may fit before it does",
             ),
             Self::Outranked => f.write_str("the free GPUs go to other work first"),
+            Self::Held { by, note } if note.is_empty() => write!(f, "it is held by {by}"),
+            Self::Held { by, note } => write!(f, "it is held by {by} ({note})"),
+            Self::Dependency { job, on } => write!(f, "it waits until job {job} {}", on.verb()),
+            Self::ArrayCap { cap } => write!(f, "its array runs at most {cap} at a time"),
         }
     }
 }

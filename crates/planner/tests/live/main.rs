@@ -2,6 +2,7 @@
 
 mod budgets;
 mod cluster;
+mod explanations;
 mod maintenance;
 mod order;
 mod placement;

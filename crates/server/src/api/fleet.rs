@@ -49,9 +49,9 @@ pub(super) async fn status(Caller { office, .. }: Caller) -> Answer<json::Status
         gpus_simulated: nodes().filter(|node| node.spec.simulated).map(|node| node.spec.gpus).sum(),
         gpus_quarantined: nodes().map(|node| node.quarantined().len()).sum(),
         nodes_held_back: state.held_back().cloned().collect(),
+        jobs_pending: state.waiting_count(),
         paused: operations::pauses(&state),
         fence: state.policy().fence(),
-        jobs_pending: state.pending().len(),
         jobs_running: state.running().iter().filter(|&id| state.jobs()[id].service().is_none()).count(),
     }))
 }

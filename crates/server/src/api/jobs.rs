@@ -1,6 +1,6 @@
-//! Submitting, listing and cancelling jobs.
+//! Submitting a job, and describing one.
 
-use std::{io, sync::Arc};
+use std::{fmt::Display, io, str::FromStr, sync::Arc};
 
 use axum::{
     Json,
@@ -30,16 +30,16 @@ pub(super) async fn submit(
         unreachable!("a submission that is not refused makes a job")
     };
     let state = caller.office.consensus.state();
-    if let Some(job) = state.jobs().get(&id) {
-        tracing::info!(job = id.0, trace_id = %state.trace_of(job), user = %job.owner, "took a job");
-    }
-    let mut submitted = json::Submitted { id, warnings: Vec::new(), expected_wait: None, estimate: None };
+    let tasks = state.arrays().get(&id).map(|array| array.tasks);
+    let mut submitted =
+        json::Submitted { id, tasks, warnings: Vec::new(), reason: None, expected_wait: None, estimate: None };
     // The answer to a late retry may name a job that has ended, or been forgotten.
-    if let Some(job) = state.jobs().get(&id).filter(|job| !job.state.has_ended()) {
-        submitted
-            .warnings
-            .extend(protection_warning(&state, job).into_iter().chain(predictions::memory_warning(&state, job)));
-        if predict {
+    let Some(job) = state.members(id).into_iter().flatten().next() else { return Ok(Json(submitted)) };
+    tracing::info!(job = id.0, trace_id = %state.trace_of(job), user = %job.owner, "took a job");
+    submitted.reason = job.account_of_end().or_else(|| Waiting::of_blocked(&state, job).map(|why| why.to_string()));
+    if !job.state.has_ended() {
+        submitted.warnings = warnings(&state, job);
+        if predict && submitted.reason.is_none() {
             submitted.expected_wait = predictions::expected_wait(&caller.office, &state, job).await;
             submitted.estimate = predictions::run_time(&caller.office, &state, job);
         }
@@ -47,7 +47,15 @@ pub(super) async fn submit(
     Ok(Json(submitted))
 }
 
-fn submission(new: json::NewJob, key: Option<String>) -> Result<Submission, Refusal> {
+pub(super) fn warnings(state: &State, job: &Job) -> Vec<String> {
+    protection_warning(state, job).into_iter().chain(predictions::memory_warning(state, job)).collect()
+}
+
+pub(super) fn parsed<T: FromStr<Err: Display>>(field: &str, text: &str) -> Result<T, Refusal> {
+    text.parse().map_err(|error| Refusal::invalid(field, error))
+}
+
+pub(super) fn submission(new: json::NewJob, key: Option<String>) -> Result<Submission, Refusal> {
     if new.image.is_none() && !new.mounts.is_empty() {
         return Err(Refusal::invalid("mounts", "they are for a container: give an `image` too"));
     }
@@ -59,7 +67,9 @@ fn submission(new: json::NewJob, key: Option<String>) -> Result<Submission, Refu
             command: new.command,
             folder: new.folder.unwrap_or_else(|| "/".into()),
             output: new.output,
-            split_stderr: new.split_stderr,
+            split_stderr: new.split_stderr || new.error.is_some(),
+            error: new.error,
+            pty: new.pty,
             image: new.image.map(|name| Image { name, mounts: new.mounts }),
         },
         shape: Shape {
@@ -81,7 +91,11 @@ fn submission(new: json::NewJob, key: Option<String>) -> Result<Submission, Refu
             resumable: new.resumable,
             grace: new.grace.unwrap_or(contract.grace),
             progress_timeout: new.progress_timeout,
+            retries: new.retries,
+            warning: new.signal.map(|text| parsed("signal", &text)).transpose()?,
         },
+        array: new.array.map(|text| parsed("array", &text)).transpose()?,
+        after: new.after.iter().map(|text| parsed("after", text)).collect::<Result<_, _>>()?,
         budget: new.budget,
         work: new
             .work
@@ -110,19 +124,6 @@ fn protection_warning(state: &State, job: &Job) -> Option<String> {
     }
 }
 
-pub(super) async fn list(caller: Caller, Query(filter): Query<json::JobFilter>) -> Answer<Vec<json::Job>> {
-    let (state, reasons) = (caller.office.read().await?, reasons(&caller.office));
-    let listing = spawn_blocking(move || {
-        let wanted = |job: &&Arc<Job>| {
-            (filter.all || !job.state.has_ended())
-                && job.service() == filter.service.as_ref()
-                && filter.user.as_ref().is_none_or(|user| job.owner == *user)
-        };
-        state.jobs().values().filter(wanted).map(|job| view(&caller.office, &state, &reasons, job)).collect()
-    });
-    Ok(Json(listing.await.map_err(io::Error::from)?))
-}
-
 pub(super) async fn show(
     caller: Caller,
     Path(id): Path<JobId>,
@@ -148,13 +149,9 @@ pub(super) async fn show(
 
 pub(super) async fn environment(caller: Caller, Path(id): Path<JobId>) -> Answer<Arc<Environment>> {
     let state = caller.office.read().await?;
-    let job = state.job(id)?;
+    let job = state.members(id)?.next().expect("there is one");
     caller.author.require_owner(&job.owner, Role::Admin, format_args!("the environment of job {id}"))?;
     Ok(Json(state.environment(job).clone()))
-}
-
-pub(super) async fn cancel(caller: Caller, Json(cancellation): Json<json::Cancellation>) -> Answer<json::Done> {
-    caller.order(Command::Cancel { jobs: cancellation.jobs }).await
 }
 
 pub(super) async fn protect(
@@ -166,9 +163,10 @@ pub(super) async fn protect(
 }
 
 /// The first question to a plan's reasons walks the whole queue, so this is for a blocking thread.
-fn view(office: &Office, state: &State, reasons: &[Reasons], job: &Job) -> json::Job {
+pub(super) fn view(office: &Office, state: &State, reasons: &[Reasons], job: &Job) -> json::Job {
     let (spec, pending) = (&job.spec, job.state == JobState::Pending);
-    let waiting = pending.then(|| predictions::waiting(reasons, job.id)).flatten();
+    let blocked = Waiting::of_blocked(state, job);
+    let waiting = pending.then(|| blocked.as_ref().or_else(|| predictions::waiting(reasons, job.id))).flatten();
     let activity = job.current().and_then(|attempt| office.activity_of(attempt));
     json::Job {
         id: job.id,
@@ -179,13 +177,21 @@ fn view(office: &Office, state: &State, reasons: &[Reasons], job: &Job) -> json:
         reason: if pending {
             waiting.map(Waiting::to_string)
         } else {
-            job.attempts.last().and_then(|last| remark(state, job, last))
+            job.current().map_or_else(|| job.account_of_end(), |attempt| remark(state, attempt))
         },
         waiting: waiting.map(|waiting| serde_json::json!(waiting)),
         estimate: None,
         user: job.owner.clone(),
         budget: spec.budget.clone(),
         service: job.service().cloned(),
+        array: job.task.map(|task| task.array),
+        index: job.task.map(|task| task.index),
+        after: spec.after.iter().map(ToString::to_string).collect(),
+        held_by: job.hold.as_ref().filter(|_| !job.state.has_ended()).map(|hold| hold.by.clone()),
+        error: spec.program.error.clone(),
+        pty: spec.program.pty,
+        retries: spec.contract.retries,
+        signal: spec.contract.warning.map(|warning| warning.to_string()),
         command: spec.program.command.clone(),
         folder: spec.program.folder.clone(),
         output: spec.program.output.clone(),
@@ -198,7 +204,7 @@ fn view(office: &Office, state: &State, reasons: &[Reasons], job: &Job) -> json:
         memory: spec.shape.memory,
         gpu_types: spec.shape.gpu_types.clone(),
         clusters: job.clusters.clone(),
-        priority: spec.priority,
+        priority: job.priority,
         time_limit: spec.contract.time_limit,
         protection: state.protection(job),
         resumable: spec.contract.resumable,
@@ -213,11 +219,7 @@ fn view(office: &Office, state: &State, reasons: &[Reasons], job: &Job) -> json:
     }
 }
 
-fn remark(state: &State, job: &Job, last: &Attempt) -> Option<String> {
-    if job.state != JobState::Running {
-        // A job that was cancelled in the queue did not end with its last attempt.
-        return last.account_of_stop().filter(|_| job.state != JobState::Succeeded && job.ended_at == last.ended_at);
-    }
+fn remark(state: &State, last: &Attempt) -> Option<String> {
     let waited_for = last.ranks.iter().filter(|rank| rank.exit.is_none()).map(|rank| &state.nodes()[&rank.block.node]);
     let absent = waited_for.filter(|node| node.presence != Presence::Up).map(|node| format!("{} is silent", node.name));
     let stopping = last.account_of_stop().map(|why| format!("stopping: {why}"));

@@ -1,18 +1,22 @@
-//! A job's output, fetched from its node. None of it passes through the log.
+//! A job's output, fetched from its node, and what is typed at its terminal. None of it passes through the log.
 
 use std::time::Duration;
 
 use axum::{
+    Json,
     extract::{Path, Query},
     http::header,
     response::{IntoResponse, Response},
 };
 use slotwise_model::{JobId, NodeName, Role};
-use slotwise_rpc::{Chunk, LONG_POLL, OUTPUT_CHUNK_BYTES, OutputRange, within};
+use slotwise_rpc::{
+    Chunk, INPUT_BYTES_MAX, Keystrokes, LONG_POLL, NodeOutputClient, OUTPUT_CHUNK_BYTES, OutputRange, within,
+};
 use slotwise_state::{Refusal, State};
+use tarpc::client::RpcError;
 use tokio::time::timeout;
 
-use super::{ApiError, Caller};
+use super::{Answer, ApiError, Caller};
 use crate::{json, office::Office};
 
 /// Long enough for an agent to restart, or to find a new leader.
@@ -65,12 +69,41 @@ pub(super) async fn read(
     Ok((headers, bytes).into_response())
 }
 
+/// Only its owner may type: keystrokes act as them, and are in no audit trail.
+pub(super) async fn write(caller: Caller, Path(id): Path<JobId>, Json(input): Json<json::Input>) -> Answer<json::Done> {
+    let json::Input { attempt: number, typist, number: serial, rows, columns, bytes } = input;
+    let state = caller.office.read().await?;
+    let job = state.job(id)?;
+    if caller.author.name() != job.owner {
+        return Err(Refusal::NotTypist { job: id, owner: job.owner.clone() }.into());
+    } else if !job.spec.program.pty {
+        return Err(Refusal::invalid(format_args!("job {id}"), "it has no terminal: start one with `run --pty`").into());
+    } else if bytes.len() > INPUT_BYTES_MAX {
+        return Err(Refusal::invalid("bytes", format_args!("send at most {INPUT_BYTES_MAX} at a time")).into());
+    }
+    let attempt = job.current().filter(|attempt| attempt.id.number == number);
+    let attempt = attempt.ok_or(Refusal::WrongState { job: id, state: job.state })?;
+    let keys = &Keystrokes { typist, number: serial, rows, columns, bytes };
+    let write =
+        |line: NodeOutputClient| async move { line.write(within(NODE_PATIENCE), attempt.id, keys.clone()).await };
+    ask(&caller.office, &attempt.ranks[0].block.node, write).await.map(|()| Json(json::Done {}))
+}
+
 async fn fetch(office: &Office, node: &NodeName, range: OutputRange) -> Result<Chunk, ApiError> {
+    let range = &range;
+    ask(office, node, |line| async move { line.read(within(range.wait + NODE_PATIENCE), range.clone()).await }).await
+}
+
+async fn ask<T, Reply: Future<Output = Result<Result<T, String>, RpcError>>>(
+    office: &Office,
+    node: &NodeName,
+    call: impl Fn(NodeOutputClient) -> Reply,
+) -> Result<T, ApiError> {
     let (mut lines, mut patience) = (office.output_lines.subscribe(), None);
     loop {
         let line = lines.borrow_and_update().get(node).cloned();
         if let Some(line) = line
-            && let Ok(answer) = line.read(within(range.wait + NODE_PATIENCE), range.clone()).await
+            && let Ok(answer) = call(line).await
         {
             return answer.map_err(ApiError::Node);
         }

@@ -8,7 +8,7 @@ use slotwise_model::{
     UserName,
     work::{Work, WorkForm},
 };
-pub use slotwise_rpc::Stream;
+pub use slotwise_rpc::{INPUT_BYTES_MAX, Stream};
 
 /// In `clusters`, this stands for all of them.
 pub const ANY_CLUSTER: &str = "any";
@@ -26,7 +26,10 @@ pub struct NewJob {
     pub folder: Option<String>,
     pub env: BTreeMap<String, String>,
     pub output: Option<String>,
+    /// As `output`, for standard error.
+    pub error: Option<String>,
     pub split_stderr: bool,
+    pub pty: bool,
     pub image: Option<String>,
     pub mounts: Vec<String>,
     pub nodes: Option<u32>,
@@ -42,6 +45,13 @@ pub struct NewJob {
     pub grace: Option<Span>,
     pub progress_timeout: Option<Span>,
     pub budget: Option<BudgetPath>,
+    /// Like `0-999%20`.
+    pub array: Option<String>,
+    /// Each like `12`, `failed:12` or `any:12`.
+    pub after: Vec<String>,
+    pub retries: u32,
+    /// Like `USR1@5m`.
+    pub signal: Option<String>,
     pub work: WorkForm,
     /// Whether the answer should wait a moment for the planner, to say when the job will start and how long it will run.
     pub predict: bool,
@@ -50,7 +60,11 @@ pub struct NewJob {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Submitted {
     pub id: JobId,
+    /// Set if the id is an array's.
+    pub tasks: Option<u32>,
     pub warnings: Vec<String>,
+    /// Why it has not joined the line, in words.
+    pub reason: Option<String>,
     /// With `predict`. The wait is unset where the planner cannot tell.
     pub expected_wait: Option<Span>,
     pub estimate: Option<Estimate>,
@@ -98,9 +112,16 @@ pub struct Job {
     pub budget: Option<BudgetPath>,
     /// Set for a service's replica.
     pub service: Option<ServiceName>,
+    /// Set for an array's task, with its index.
+    pub array: Option<JobId>,
+    pub index: Option<u32>,
+    pub after: Vec<String>,
+    pub held_by: Option<UserName>,
     pub command: Vec<String>,
     pub folder: String,
     pub output: Option<String>,
+    pub error: Option<String>,
+    pub pty: bool,
     pub split_stderr: bool,
     pub image: Option<String>,
     pub mounts: Vec<String>,
@@ -117,6 +138,8 @@ pub struct Job {
     /// How long each attempt is safe from preemption.
     pub protection: Span,
     pub resumable: bool,
+    pub retries: u32,
+    pub signal: Option<String>,
     pub grace: Span,
     pub progress_timeout: Option<Span>,
     /// The mean over its GPUs now, while it runs on real ones.
@@ -151,16 +174,6 @@ pub struct Rank {
     pub exit_code: Option<i32>,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct JobFilter {
-    /// Jobs that have ended too.
-    pub all: bool,
-    pub user: Option<UserName>,
-    /// This service's replicas, in place of submitted jobs.
-    pub service: Option<ServiceName>,
-}
-
 /// What to wait for before answering, for up to 10 s.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -181,6 +194,20 @@ pub struct OutputQuery {
     pub offset: u64,
     /// Whether to wait up to 10 s for more.
     pub wait: bool,
+}
+
+/// What is typed at a job's terminal.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Input {
+    pub attempt: u32,
+    /// Drawn at random by each client. Input whose `number` is not above that client's last is a repeat, and is dropped.
+    pub typist: u32,
+    pub number: u32,
+    pub rows: u16,
+    pub columns: u16,
+    /// At most 2,048.
+    pub bytes: Vec<u8>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

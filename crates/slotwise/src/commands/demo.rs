@@ -82,7 +82,7 @@ async fn live(sandbox: &Sandbox, workload: &Workload, folder: &Path) -> anyhow::
     client.order("jobs/cancel", &Cancellation { jobs: ids.clone() }).await?;
     let jobs = try_join_all(ids.iter().map(|&id| client.wait_for(id, None))).await?;
     let executions = try_join_all(jobs.iter().map(|job| stand_in::executions(&client, job))).await?.concat();
-    let replicas = client.query("jobs", &JobFilter { all: true, user: None, service: Some("chat".parse()?) }).await?;
+    let replicas = client.jobs(JobFilter { all: true, service: Some("chat".parse()?), ..JobFilter::default() }).await?;
     Ok(Record { start, jobs, executions, replicas, served, failover })
 }
 

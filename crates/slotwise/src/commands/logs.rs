@@ -18,6 +18,7 @@ const HELD_BYTES_MAX: usize = 64 << 10;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// A job, or an array for each of its tasks in turn
     pub id: JobId,
     /// Go on until the job ends
     #[arg(short, long)]
@@ -35,7 +36,23 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 }
 
 pub async fn show(client: &Client, args: &Args) -> anyhow::Result<()> {
-    let mut job = client.job(args.id).await?;
+    if let Some(job) = client.job_unless_array(args.id).await? {
+        return show_job(client, args, job).await;
+    }
+    let has_output = |task: &Job| task.attempts.len() >= args.attempt.unwrap_or(1) as usize;
+    let mut tasks = client.tasks(args.id).await?;
+    tasks.retain(|task| has_output(task) || (args.follow && !task.state.has_ended()));
+    if tasks.is_empty() {
+        eprintln!("no task of array {} has any output", args.id);
+    }
+    for task in tasks {
+        eprintln!("--- task {} (job {})", task.index.unwrap_or_default(), task.id);
+        show_job(client, args, task).await?;
+    }
+    Ok(())
+}
+
+async fn show_job(client: &Client, args: &Args, mut job: Job) -> anyhow::Result<()> {
     ensure!(args.rank.is_none_or(|rank| rank < job.nodes), "--rank: job {} has ranks 0 to {}", job.id, job.nodes - 1);
     // Every attempt appends to a file of the job's own choosing, so the latest shows them all.
     let first = args.attempt.unwrap_or(if job.output.is_some() { job.attempt } else { 1 });
@@ -78,7 +95,7 @@ async fn show_attempt(client: &Client, args: &Args, job: &Job, attempt: &Attempt
 }
 
 /// `whole_lines` keeps the ranks of a gang from cutting into each other's lines.
-async fn copy(client: &Client, id: JobId, mut query: OutputQuery, whole_lines: bool) -> anyhow::Result<()> {
+pub async fn copy(client: &Client, id: JobId, mut query: OutputQuery, whole_lines: bool) -> anyhow::Result<()> {
     let (mut held, mut warned) = (Vec::new(), false);
     loop {
         let Output { offset, bytes, complete } = match client.output(id, &query).await {

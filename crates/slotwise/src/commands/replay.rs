@@ -144,7 +144,7 @@ async fn ended(client: &Client, ids: &[JobId]) -> Result<Vec<json::Job>, ClientE
 }
 
 async fn audit(client: &Client, ids: &[JobId], speed: f64, mut report: Report) -> anyhow::Result<Report> {
-    let unfinished = client.get::<Vec<json::Job>>("jobs").await?.into_iter().map(|job| job.id);
+    let unfinished = client.jobs(json::JobFilter::default()).await?.into_iter().map(|job| job.id);
     let jobs = unfinished.filter(|id| ids.binary_search(id).is_ok()).collect();
     client.order("jobs/cancel", &Cancellation { jobs }).await?;
     let jobs = ended(client, ids).await?;

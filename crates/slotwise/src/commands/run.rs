@@ -2,19 +2,19 @@
 
 use std::time::Duration;
 
+use anyhow::ensure;
 use slotwise_model::{JobId, JobState};
 use slotwise_server::json::{Cancellation, Job, NewJob};
 
 pub use super::submit::Args;
 use super::{
-    logs,
+    attach, explain, logs,
     submit::{new_job, submit},
     wait::outcome,
 };
 use crate::{
     client::{Client, with_client},
     daemon::termination,
-    terminal::safe,
 };
 
 /// A job that starts sooner than this needs no explanation.
@@ -23,16 +23,23 @@ const EXPLAIN_WAIT_AFTER: Duration = Duration::from_secs(1);
 const INTERRUPTED: i32 = 130;
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let (key, job) = (args.idempotency_key.clone(), new_job(args)?);
-    let job = NewJob { split_stderr: job.output.is_none(), ..job };
     let code = with_client(async |client| {
-        let client = client.patient();
+        let (client, key) = (client.patient(), args.idempotency_key.clone());
+        let job = new_job(&client, args).await?;
+        ensure!(job.array.is_none(), "`run` follows one job: for an array use `submit`, then `logs -f` and `wait`");
+        let job = NewJob { split_stderr: job.output.is_none() && !job.pty, ..job };
         // From before the job exists, or an early Ctrl-C would leave it behind.
         let interrupted = termination()?;
         let id = submit(&client, &job, key).await?.id;
-        let mut following = Box::pin(follow(&client, id));
+        let mut following = Box::pin(async {
+            await_start(&client, id).await?;
+            if job.pty { Ok(None) } else { follow(&client, id).await.map(Some) }
+        });
         tokio::select! {
-            job = &mut following => return Ok(exit_code(&job?)),
+            ended = &mut following => return match ended? {
+                Some(job) => Ok(exit_code(&job)),
+                None => attach::session(&client, id, 1, false).await,
+            },
             () = interrupted => eprintln!("cancelling job {id}; Ctrl-C again leaves it to stop by itself"),
         }
         client.order("jobs/cancel", &Cancellation { jobs: vec![id] }).await?;
@@ -44,12 +51,15 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     std::process::exit(code)
 }
 
-async fn follow(client: &Client, id: JobId) -> anyhow::Result<Job> {
-    if tokio::time::timeout(EXPLAIN_WAIT_AFTER, client.wait_for(id, Some(1))).await.is_err()
-        && let Job { state: JobState::Pending, reason, .. } = client.job(id).await?
-    {
-        eprintln!("job {id} is waiting{}", reason.map(|why| format!(": {}", safe(&why))).unwrap_or_default());
+async fn await_start(client: &Client, id: JobId) -> anyhow::Result<()> {
+    if tokio::time::timeout(EXPLAIN_WAIT_AFTER, client.wait_for(id, Some(1))).await.is_err() {
+        eprint!("{}", explain::lines(&client.get(&format!("jobs/{id}/explanation")).await?));
+        client.wait_for(id, Some(1)).await?;
     }
+    Ok(())
+}
+
+async fn follow(client: &Client, id: JobId) -> anyhow::Result<Job> {
     logs::show(client, &logs::Args { id, follow: true, attempt: None, rank: None }).await?;
     let job = client.wait_for(id, None).await?;
     // A command that simply failed has said so itself.
@@ -62,6 +72,6 @@ async fn follow(client: &Client, id: JobId) -> anyhow::Result<Job> {
 }
 
 /// A job that was stopped has not succeeded, even if it left with 0.
-fn exit_code(job: &Job) -> i32 {
+pub fn exit_code(job: &Job) -> i32 {
     if job.state == JobState::Succeeded { 0 } else { job.exit_code.filter(|&code| code != 0).unwrap_or(1) }
 }

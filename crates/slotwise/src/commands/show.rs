@@ -3,6 +3,7 @@
 use slotwise_model::{Environment, GpuSet, JobId, Span};
 use slotwise_server::json::{Estimate, Job};
 
+use super::jobs::table;
 use crate::{
     client::with_client,
     terminal::{Format, Table, fields, or_dash, safe},
@@ -10,6 +11,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// A job, or an array
     id: JobId,
     /// Print its environment instead
     #[arg(long)]
@@ -25,8 +27,13 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         let lines = environment.0.iter().map(|(name, value)| format!("{}={}\n", safe(name), safe(value)));
         return args.format.print(&environment, || lines.collect::<String>());
     }
-    let job = with_client(async |client| Ok(client.job(args.id).await?))?;
-    args.format.print(&job, || describe(&job) + &attempts(&job))
+    with_client(async |client| match client.job_unless_array(args.id).await? {
+        Some(job) => args.format.print(&job, || describe(&job) + &attempts(&job)),
+        None => {
+            let tasks = client.tasks(args.id).await?;
+            args.format.print(&tasks, || table(&tasks, false))
+        }
+    })
 }
 
 fn describe(job: &Job) -> String {
@@ -41,6 +48,7 @@ fn describe(job: &Job) -> String {
     };
     fields(&[
         ("job", Some(format!("{} ({})", job.id, job.name))),
+        ("task", job.array.zip(job.index).map(|(array, index)| format!("{index} of array {array}"))),
         ("state", Some(job.state.to_string())),
         ("reason", job.reason.clone()),
         ("exit code", job.exit_code.map(|code| code.to_string())),
@@ -51,6 +59,8 @@ fn describe(job: &Job) -> String {
         ("image", job.image.clone()),
         ("folder", Some(job.folder.clone())),
         ("output", job.output.clone()),
+        ("errors", job.error.clone()),
+        ("after", listed(job.after.clone())),
         (
             "GPUs",
             Some(if job.nodes > 1 {
@@ -67,6 +77,8 @@ fn describe(job: &Job) -> String {
         ("clusters", listed(job.clusters.iter().map(ToString::to_string).collect()).or(Some("any".into()))),
         ("priority", Some(job.priority.to_string())),
         ("time limit", (job.time_limit != Span::FOREVER).then(|| job.time_limit.to_string())),
+        ("warning", job.signal.clone()),
+        ("retries", (job.retries > 0).then(|| job.retries.to_string())),
         ("hung after", job.progress_timeout.map(|span| format!("{span} with no output"))),
         ("estimate", job.estimate.as_ref().map(describe_estimate)),
         ("protection", Some(protection)),

@@ -4,14 +4,27 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 use slotwise_files::runs::read_job_file;
-use slotwise_model::{BudgetPath, ClusterName, Cpus, GpuType, Memory, Priority, Span, work::WorkForm};
+use slotwise_model::{
+    ArraySpec, BudgetPath, ClusterName, Cpus, Dependency, GpuType, Memory, Priority, Span, Warning, work::WorkForm,
+};
 use slotwise_server::json::{NewJob, Submitted};
 
-use super::{estimate::described_by_flags, show::describe_estimate};
+use super::{batch_script, estimate::described_by_flags, explain, show::describe_estimate};
 use crate::{
     client::{Client, ClientError, new_key, with_client},
-    terminal::{self, safe},
+    terminal::{Format, safe},
 };
+
+#[derive(clap::Args)]
+pub struct SubmitArgs {
+    #[command(flatten)]
+    job: Args,
+    /// Submit nothing, and say when it would start, and what would start it sooner
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    format: Format,
+}
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -57,9 +70,28 @@ pub struct Args {
     /// Stop it as hung once no rank has written any output for this long; requeue it if --resumable
     #[arg(long, value_name = "DURATION")]
     progress_timeout: Option<Span>,
-    /// Append the output to this file; %j is the job, %N the node, %u the user [default: the agent keeps it]
+    /// A task for each index, like 0-999 or 1,4,9; add %20 to run 20 at a time
+    #[arg(long, value_name = "INDEXES")]
+    array: Option<ArraySpec>,
+    /// Start once these jobs or arrays have succeeded; failed:12 waits for a failure, any:12 for any end
+    #[arg(long, value_name = "IDS", value_delimiter = ',')]
+    after: Vec<Dependency>,
+    /// Start it again this many times if its command fails
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    retries: u32,
+    /// Signal the command before its time limit, like USR1@5m
+    #[arg(long, value_name = "SIGNAL@DURATION")]
+    signal: Option<Warning>,
+    /// Run it on a terminal, which outlives your connection. With no command, it is your shell
+    #[arg(long)]
+    pty: bool,
+    /// Append the output to this file; %j is the job, %A its array, %a its index, %x its name, %N the node, %u the user
+    /// [default: the agent keeps it]
     #[arg(long, value_name = "FILE")]
     output: Option<String>,
+    /// The same for standard error [default: with the output]
+    #[arg(long, value_name = "FILE")]
+    error: Option<String>,
     /// Run in this container image
     #[arg(long, value_name = "NAME")]
     image: Option<String>,
@@ -69,8 +101,8 @@ pub struct Args {
     /// Submitting again with the same key, within a day, makes no second job
     #[arg(long, value_name = "KEY")]
     pub idempotency_key: Option<String>,
-    /// The program and its arguments. It runs in this folder, with this environment
-    #[arg(required_unless_present = "file", trailing_var_arg = true)]
+    /// The program or Slurm batch script, and its arguments. It runs in this folder, with this environment
+    #[arg(required_unless_present_any = ["file", "pty"], trailing_var_arg = true)]
     command: Vec<String>,
     /// A job file, as `slotwise estimate` reads. Flags override it
     #[arg(long, value_name = "FILE.toml", conflicts_with = "WorkForm")]
@@ -83,20 +115,32 @@ fn count(text: &str) -> Result<u32, &'static str> {
     text.parse().ok().filter(|&count| count <= 1_000_000).ok_or("write a whole number from 0 to 1000000")
 }
 
-pub fn run(args: Args) -> anyhow::Result<()> {
-    let key = args.idempotency_key.clone();
-    let job = NewJob { predict: true, ..new_job(args)? };
-    let Submitted { id, expected_wait, estimate, .. } = with_client(async |client| submit(&client, &job, key).await)?;
-    terminal::print(format_args!("{id}\n"))?;
-    if let Some(estimate) = estimate {
-        let start = match expected_wait {
-            Some(wait) if wait < Span::from_secs(1) => "starts now".into(),
-            Some(wait) => format!("should start in {}", wait.rough()),
-            None => "is queued".to_string(),
-        };
-        eprintln!("job {id} {start}; it should run for {}", safe(&describe_estimate(&estimate)));
+pub fn run(SubmitArgs { job: args, dry_run, format }: SubmitArgs) -> anyhow::Result<()> {
+    with_client(async |client| {
+        let key = args.idempotency_key.clone();
+        let job = NewJob { predict: true, ..new_job(&client, args).await? };
+        if dry_run {
+            return explain::print(&client.post("jobs/preview", &job).await?, format);
+        }
+        let submitted = submit(&client, &job, key).await?;
+        format.print(&submitted, || format!("{}\n", submitted.id))?;
+        prospects(&submitted).inspect(|prospects| eprintln!("{}", safe(prospects)));
+        Ok(())
+    })
+}
+
+fn prospects(Submitted { id, tasks, reason, expected_wait, estimate, .. }: &Submitted) -> Option<String> {
+    let subject =
+        tasks.map_or(format!("job {id}"), |tasks| format!("job {id} is an array of {tasks}, whose first task"));
+    if let Some(reason) = reason {
+        return Some(format!("{subject} is not in line: {reason}"));
     }
-    Ok(())
+    let start = match expected_wait {
+        Some(wait) if *wait < Span::from_secs(1) => "starts now".into(),
+        Some(wait) => format!("should start in {} (see `slotwise explain {id}`)", wait.rough()),
+        None => format!("is queued (see `slotwise explain {id}`)"),
+    };
+    Some(format!("{subject} {start}; it should run for {}", describe_estimate(estimate.as_ref()?)))
 }
 
 /// Fills in what the flags leave open from the job file.
@@ -122,10 +166,13 @@ fn read_file(path: &Path, args: &mut Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub fn new_job(mut args: Args) -> anyhow::Result<NewJob> {
+pub async fn new_job(client: &Client, mut args: Args) -> anyhow::Result<NewJob> {
     described_by_flags(&args.work)?;
     if let Some(path) = args.file.take() {
         read_file(&path, &mut args)?;
+    }
+    if args.command.is_empty() {
+        args.command.push(std::env::var("SHELL").unwrap_or("sh".into()));
     }
     let folder = std::env::current_dir().context("cannot tell the current folder: has it been removed?")?;
     let folder = folder
@@ -139,12 +186,17 @@ pub fn new_job(mut args: Args) -> anyhow::Result<NewJob> {
         }
         variable
     });
-    Ok(NewJob {
+    let mut job = NewJob {
         command: args.command,
         name: args.name,
         folder: Some(folder),
         env: env.collect(),
-
+        array: args.array.map(|array| array.to_string()),
+        after: args.after.iter().map(ToString::to_string).collect(),
+        retries: args.retries,
+        signal: args.signal.map(|signal| signal.to_string()),
+        pty: args.pty,
+        error: args.error,
         output: args.output,
         image: args.image,
         mounts: args.mount,
@@ -163,7 +215,9 @@ pub fn new_job(mut args: Args) -> anyhow::Result<NewJob> {
         budget: args.budget,
         work: args.work,
         ..NewJob::default()
-    })
+    };
+    batch_script::adopt(client, &mut job).await?;
+    Ok(job)
 }
 
 pub async fn submit(client: &Client, job: &NewJob, key: Option<String>) -> anyhow::Result<Submitted> {

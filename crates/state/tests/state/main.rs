@@ -3,5 +3,6 @@
 mod endings;
 mod faults;
 mod properties;
+mod queueing;
 mod silence;
 mod starts;

@@ -2,7 +2,8 @@
 
 use proptest::prelude::*;
 use slotwise_model::{
-    AgentId, AttemptId, Exit, Fault, GpuSet, JobId, Manifest, Observed, Policy, Report, ServiceSpec, Span, Timestamp,
+    AgentId, AttemptId, Dependency, End, Exit, Fault, GpuSet, JobId, Manifest, Observed, Policy, Report, ServiceSpec,
+    Span, Timestamp,
 };
 use slotwise_state::{
     Author, Command, Decision, Entry, State, StopCause, Submission, Target,
@@ -20,18 +21,24 @@ fn command(state: &State, [kind, a, b, c, d, e]: Dice) -> Command {
     let held: Vec<AttemptId> = here.iter().flat_map(|node| node.holdings.keys().copied()).collect();
     let agent = here.map_or(AgentId(1), |node| node.agent);
     let any_job = state.jobs().keys().rev().nth(b % 6).copied().unwrap_or(JobId(1));
+    let any_submission = state.jobs().get(&any_job).map_or(any_job, |job| job.submitted_as());
     let evict = if d % 2 == 0 { held.iter().copied().skip(e % 3).collect() } else { Vec::new() };
     let report = |observed: Observed| {
         let attempts = held.get(b % 3).map(|&attempt| (attempt, observed)).into_iter().collect();
         let unusable = if e % 16 == 0 { GpuSet::block(0, 1) } else { GpuSet::EMPTY };
         Command::Report { node: on.clone(), agent, report: Report { unusable, attempts, ..Report::default() } }
     };
-    match kind % 34 {
+    match kind % 38 {
         0..=4 => {
             let mut spec = job(1 + a as u32 % 2, b as u32 % 3);
             spec.contract.min_runtime = [None, Some(Span::ZERO), Some(Span::from_mins(5))][c % 3];
             spec.contract.resumable = d % 2 == 0;
             spec.contract.progress_timeout = Some(Span::from_mins(1));
+            spec.contract.retries = a as u32 % 3;
+            spec.array = [None, None, Some("0-2"), Some("0-3%2")][c % 4].map(parse);
+            let (job, on) =
+                (if d % 3 == 0 { any_submission } else { any_job }, [End::Ok, End::Failed, End::Any][e % 3]);
+            spec.after.extend((d % 5 < 2).then_some(Dependency { job, on }));
             Command::Submit(Box::new(Submission { key: Some(e.to_string()), spec, environment: Default::default() }))
         }
         5..=12 => {
@@ -60,7 +67,7 @@ fn command(state: &State, [kind, a, b, c, d, e]: Dice) -> Command {
                 epilog_failure,
             })
         }
-        20 => Command::Cancel { jobs: vec![any_job] },
+        20 => Command::Cancel { jobs: vec![[any_job, any_submission][c % 2]] },
         21 => Command::Silence { nodes: vec![on] },
         22 => Command::DeclareLost { node: on },
         23 if b % 3 == 0 => Command::Drain { node: on, reason: "test".into(), within: Span::from_mins(c as i64 % 8) },
@@ -80,6 +87,8 @@ fn command(state: &State, [kind, a, b, c, d, e]: Dice) -> Command {
         28 => Command::Decide(vec![Decision::RemoveReplica { job: any_job }]),
         29 => Command::Inject { node: on, gpu: b as u32 % 4, fault: Fault::Xid([43, 94, 48, 79][c % 4]) },
         30 if !held.is_empty() => Command::Hung { attempt: held[0] },
+        31 => Command::Hold { jobs: vec![[any_job, any_submission][c % 2]], note: String::new() },
+        32..=34 => Command::Release { jobs: vec![[any_job, any_submission][c % 2]] },
         _ => Command::Tick { leading_since: Timestamp::EPOCH },
     }
 }

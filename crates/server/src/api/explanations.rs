@@ -1,0 +1,74 @@
+//! Why a job stands as it does, and how one would if it were submitted.
+
+use std::io;
+
+use axum::{Json, extract::Path};
+use slotwise_model::{JobId, JobState};
+use slotwise_planner::live::{Explanation, Inquiry};
+use slotwise_state::{Command, Entry, Outcome, Refusal, State};
+use tokio::{sync::Semaphore, task::spawn_blocking};
+
+use super::{
+    Answer, Caller,
+    jobs::{submission, warnings},
+    predictions::reasons,
+};
+use crate::{estimator::estimate, json, office::Office};
+
+/// Each takes several passes of the planner, and must leave the real ones their cores.
+static INQUIRIES: Semaphore = Semaphore::const_new(2);
+
+pub(super) async fn explain(Caller { office, .. }: Caller, Path(id): Path<JobId>) -> Answer<json::Explanation> {
+    let state = office.read().await?;
+    in_turn(move || inquire(&office, &state, |inquiry| inquiry.explain(id))).await
+}
+
+/// The submission is applied to a copy of the state, so it is refused exactly as a real one would be.
+pub(super) async fn preview(caller: Caller, Json(new): Json<json::NewJob>) -> Answer<json::Explanation> {
+    let Caller { office, author } = caller;
+    let (mut state, command) =
+        (State::clone(&*office.read().await?), Command::Submit(Box::new(submission(new, None)?)));
+    in_turn(move || {
+        let Outcome::Submitted(id) = state.apply(&Entry { at: office.consensus.now(), author, command })? else {
+            unreachable!("a submission that is not refused makes a job")
+        };
+        let warnings = state.members(id)?.take(1).flat_map(|job| warnings(&state, job)).collect();
+        Ok(json::Explanation { warnings, ..inquire(&office, &state, |inquiry| inquiry.preview(id))? })
+    })
+    .await
+}
+
+async fn in_turn<T: Send + 'static>(work: impl FnOnce() -> Result<T, Refusal> + Send + 'static) -> Answer<T> {
+    let turn = INQUIRIES.acquire().await.expect("it is never closed");
+    let (answer, ()) = spawn_blocking(move || (work(), drop(turn))).await.map_err(io::Error::from)?;
+    Ok(Json(answer?))
+}
+
+fn inquire(
+    office: &Office,
+    state: &State,
+    ask: impl FnOnce(Inquiry) -> Result<Explanation, Refusal>,
+) -> Result<json::Explanation, Refusal> {
+    let (mut outlook, now) = (office.outlook.borrow().clone(), office.consensus.now());
+    // The estimator's next round has yet to come to the newest jobs, and an array's tasks are all alike.
+    let (estimator, mut last) = (office.estimator(), None);
+    let unknown = state.pending().iter().chain(state.running()).filter(|id| !outlook.run_times.contains_key(*id));
+    for job in unknown.map(|id| &state.jobs()[id]).filter(|job| job.service().is_none()).collect::<Vec<_>>() {
+        let alike = last.filter(|&(array, _)| array == job.submitted_as() && job.state == JobState::Pending);
+        let (_, run_time) =
+            *last.insert(alike.unwrap_or_else(|| (job.submitted_as(), estimate(&estimator, state, job, now).p50)));
+        outlook.run_times.insert(job.id, run_time);
+    }
+    let told = ask(Inquiry { state, outlook: &outlook, plans: &reasons(office), now })?;
+    let sooner =
+        told.sooner.into_iter().map(|(change, at)| json::Alternative { flag: change.flag(), expected_start: at });
+    Ok(json::Explanation {
+        sentences: told.sentences,
+        warnings: Vec::new(),
+        waiting: told.waiting.map(|waiting| serde_json::json!(waiting)),
+        expected_start: told.expected_start,
+        expected_nodes: told.expected_nodes,
+        ahead: told.ahead,
+        sooner: sooner.collect(),
+    })
+}

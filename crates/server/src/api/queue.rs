@@ -1,0 +1,97 @@
+//! Listing jobs, and changing many at once.
+
+use std::{io, ops::Bound, sync::Arc};
+
+use axum::{
+    Json,
+    extract::{Path, Query},
+};
+use serde::{Deserialize, de::value::StrDeserializer};
+use slotwise_model::{JobId, JobState};
+use slotwise_rpc::LONG_POLL;
+use slotwise_state::{Command, Job, Refusal, State};
+use tokio::{task::spawn_blocking, time::timeout};
+
+use super::{Answer, Caller, jobs::view, predictions::reasons};
+use crate::json;
+
+/// Each task repeats its array's spec, so a page of large ones ends early.
+const PAGE_TEXT_BYTES_MAX: usize = 16 << 20;
+
+pub(super) fn page_size(asked: Option<usize>, default: usize) -> Result<usize, Refusal> {
+    let size = Some(asked.unwrap_or(default)).filter(|size| (1..=json::PAGE_MAX).contains(size));
+    size.ok_or_else(|| Refusal::invalid("limit", format_args!("ask for 1 to {}", json::PAGE_MAX)))
+}
+
+pub(super) async fn list(caller: Caller, Query(filter): Query<json::JobFilter>) -> Answer<Vec<json::Job>> {
+    let (state, reasons) = (caller.office.read().await?, reasons(&caller.office));
+    let limit = page_size(filter.limit, json::PAGE_MAX)?;
+    let named = filter.state.iter().flat_map(|names| names.split(','));
+    let states = named.map(|name| JobState::deserialize(StrDeserializer::<serde::de::value::Error>::new(name)));
+    let states: Vec<_> = states.collect::<Result<_, _>>().map_err(|error| Refusal::invalid("state", error))?;
+    filter.array.map(|id| state.members(id).map(drop)).transpose()?;
+    let listing = spawn_blocking(move || {
+        let later = state.jobs().range((filter.after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
+        let wanted = later.map(|(_, job)| job).filter(|job| is_wanted(&filter, &states, job)).take(limit);
+        let mut bytes = 0;
+        let page = wanted.take_while(|job| {
+            let so_far = bytes;
+            bytes += text_bytes(job);
+            so_far < PAGE_TEXT_BYTES_MAX
+        });
+        page.map(|job| view(&caller.office, &state, &reasons, job)).collect()
+    });
+    Ok(Json(listing.await.map_err(io::Error::from)?))
+}
+
+fn text_bytes(job: &Job) -> usize {
+    let program = &job.spec.program;
+    let mounts = program.image.iter().flat_map(|image| &image.mounts);
+    let texts = program.command.iter().chain([&program.folder]).chain(&program.output).chain(&program.error);
+    texts.chain(mounts).map(|text| text.len() + size_of::<String>()).sum::<usize>()
+        + job.spec.after.len() * size_of::<String>()
+}
+
+fn is_wanted(filter: &json::JobFilter, states: &[JobState], job: &Arc<Job>) -> bool {
+    let in_state = if states.is_empty() { filter.all || !job.state.has_ended() } else { states.contains(&job.state) };
+    let budget = job.spec.budget.as_ref();
+    in_state
+        && job.service() == filter.service.as_ref()
+        && filter.user.as_ref().is_none_or(|user| job.owner == *user)
+        && filter.budget.as_ref().is_none_or(|above| budget.is_some_and(|own| above.covers(own)))
+        && filter.name.as_ref().is_none_or(|part| job.spec.name.contains(part))
+        && filter.node.as_ref().is_none_or(|node| job.attempts.last().is_some_and(|last| last.rank_on(node).is_some()))
+        && filter.array.is_none_or(|array| job.submitted_as() == array)
+        && (!filter.held || (job.hold.is_some() && !job.state.has_ended()))
+}
+
+pub(super) async fn array(
+    Caller { office, .. }: Caller,
+    Path(id): Path<JobId>,
+    Query(query): Query<json::ArrayWait>,
+) -> Answer<json::Array> {
+    let mut state = office.read().await?;
+    let has_come = |state: &State| !query.wait || state.arrays().get(&id).is_none_or(|array| array.unfinished == 0);
+    if !has_come(&state) {
+        state = timeout(LONG_POLL, office.until(has_come)).await.unwrap_or_else(|_| Ok(office.consensus.state()))?;
+    }
+    let array = state.arrays().get(&id).ok_or_else(|| Refusal::unknown("array", id, state.arrays().keys()))?;
+    let &slotwise_state::Array { tasks, cap, unfinished, unsuccessful, .. } = array;
+    Ok(Json(json::Array { id, tasks, cap, unfinished, unsuccessful }))
+}
+
+pub(super) async fn cancel(caller: Caller, Json(cancellation): Json<json::Cancellation>) -> Answer<json::Done> {
+    caller.order(Command::Cancel { jobs: cancellation.jobs }).await
+}
+
+pub(super) async fn hold(caller: Caller, Json(json::Hold { jobs, note }): Json<json::Hold>) -> Answer<json::Done> {
+    caller.order(Command::Hold { jobs, note }).await
+}
+
+pub(super) async fn release(caller: Caller, Json(release): Json<json::Release>) -> Answer<json::Done> {
+    caller.order(Command::Release { jobs: release.jobs }).await
+}
+
+pub(super) async fn prioritize(caller: Caller, Json(change): Json<json::Prioritization>) -> Answer<json::Done> {
+    caller.order(Command::Prioritize { jobs: change.jobs, to: change.priority }).await
+}

@@ -1,0 +1,115 @@
+//! Many jobs at once: lists, arrays, holds, explanations and events.
+
+use serde::{Deserialize, Serialize};
+use slotwise_model::{BudgetPath, JobId, NodeName, Priority, ServiceName, Timestamp, UserName};
+
+/// Of jobs, and of events.
+pub const PAGE_MAX: usize = 10_000;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct JobFilter {
+    /// Jobs that have ended too.
+    pub all: bool,
+    /// With commas. These, whether or not `all` is set.
+    pub state: Option<String>,
+    pub user: Option<UserName>,
+    /// With those below it.
+    pub budget: Option<BudgetPath>,
+    /// A part of the name.
+    pub name: Option<String>,
+    /// One of its latest attempt's.
+    pub node: Option<NodeName>,
+    pub array: Option<JobId>,
+    pub held: bool,
+    /// This service's replicas, in place of submitted jobs.
+    pub service: Option<ServiceName>,
+    /// The last id of the page before.
+    pub after: Option<JobId>,
+    pub limit: Option<usize>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Array {
+    pub id: JobId,
+    pub tasks: u32,
+    pub cap: Option<u32>,
+    pub unfinished: u32,
+    /// Those that have ended in any way but success, even if they are forgotten.
+    pub unsuccessful: u32,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ArrayWait {
+    /// For every task to end, for up to 10 s.
+    pub wait: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Hold {
+    pub jobs: Vec<JobId>,
+    #[serde(default)]
+    pub note: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Release {
+    pub jobs: Vec<JobId>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Prioritization {
+    pub jobs: Vec<JobId>,
+    pub priority: Priority,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Explanation {
+    /// Their words may change.
+    pub sentences: Vec<String>,
+    /// Those that a submission would give. Only a preview has any.
+    pub warnings: Vec<String>,
+    /// The rest is of a job that waits, or of an array's next task.
+    pub waiting: Option<serde_json::Value>,
+    pub expected_start: Option<Timestamp>,
+    pub expected_nodes: Vec<NodeName>,
+    /// The number of waiting jobs that go first.
+    pub ahead: usize,
+    pub sooner: Vec<Alternative>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Alternative {
+    /// Like `--gpus 4`.
+    pub flag: String,
+    pub expected_start: Timestamp,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct EventQuery {
+    /// The last number seen. Unset, the page is the latest events.
+    pub after: Option<u64>,
+    pub limit: Option<usize>,
+    /// A job, or an array.
+    pub job: Option<JobId>,
+    pub user: Option<UserName>,
+    /// For there to be one, for up to 10 s.
+    pub wait: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Event {
+    pub number: u64,
+    pub at: Timestamp,
+    /// `submitted`, `held`, `released`, `started`, `stopping`, `requeued`, `ended` or `node`. More may be added.
+    pub kind: String,
+    pub job: Option<JobId>,
+    pub node: Option<NodeName>,
+    /// In words that may change.
+    pub text: String,
+}
