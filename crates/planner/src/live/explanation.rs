@@ -71,13 +71,12 @@ impl Inquiry<'_> {
             Some(attempt) => self.tell_of_run(job, attempt, subject, &mut told.sentences),
             None if job.state == JobState::Pending => self.tell_of_wait(job, subject, told),
             None => {
-                let why = job.account_of_end().map(|why| format!(": {why}")).unwrap_or_default();
                 let ran = if job.attempts.is_empty() {
                     "never ran, and".into()
                 } else {
                     format!("ran for {}, and", job.ran(self.now).rough())
                 };
-                told.sentences.push(format!("{subject} {ran} ended as {}{why}.", job.state));
+                told.sentences.push(format!("{subject} {ran} {}.", ending(job)));
             }
         }
         let mut past = Vec::new();
@@ -190,6 +189,7 @@ impl Inquiry<'_> {
                     "It can start once they are back: see `slotwise nodes`.".into()
                 }
                 (None, Obstacle::Paused { .. }) => "It can start once an operator has resumed that.".into(),
+                (None, Obstacle::Outranked) => "It can start once more GPUs are idle.".into(),
                 (None, Obstacle::HeldForServices) => "The forecast shows no gap that is long enough for it.".into(),
                 (None, _) => "No start can be predicted, since what is in its way has no known end.".into(),
             });
@@ -231,6 +231,15 @@ impl Inquiry<'_> {
             wait if wait < Span::from_secs(1) => "now".into(),
             wait => format!("in {}", wait.rough()),
         }
+    }
+}
+
+fn ending(job: &Job) -> String {
+    let state = job.state.to_string();
+    match job.account_of_end() {
+        Some(why) if why.starts_with(&state) => format!("was {why}"),
+        Some(why) => format!("ended as {state}: {why}"),
+        None => format!("ended as {state}"),
     }
 }
 

@@ -99,10 +99,12 @@ impl<'a> Pass<'a> {
         let is_countable = before.len() < AHEAD_MAX && !matches!(waiting.obstacle, Obstacle::HeldForServices);
         let start = match (&waiting.obstacle, waiting.expected_start) {
             (Obstacle::UserCap { .. } | Obstacle::NodesUnavailable { .. }, _) => None,
-            (_, Some(at)) => Some((at, if is_promised { Certainty::Promised } else { Certainty::Planned })),
+            (_, Some(at)) if is_promised => Some((at, Certainty::Promised)),
+            (_, Some(at)) if at > now => Some((at, Certainty::Planned)),
             _ => is_countable.then(|| self.count_gpus(&before, ask)).flatten().map(|at| (at, Certainty::Rough)),
         };
-        let nodes = if waiting.reserved.is_empty() { &waiting.planned } else { &waiting.reserved }.clone();
+        let is_planned = matches!(start, Some((_, Certainty::Planned))) && waiting.reserved.is_empty();
+        let nodes = if is_planned { &waiting.planned } else { &waiting.reserved }.clone();
         Prospect { waiting, start, nodes, victims: Vec::new(), ahead }
     }
 

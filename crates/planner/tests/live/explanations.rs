@@ -243,12 +243,12 @@ fn outranked_for_the_last_idle_gpu() {
     cluster.explains(
         free,
         expect![[r#"
-        Job 17 waits: the free GPUs go to other work first.
-        No waiting job is ahead of it.
-        By time limits and estimates it should start now, on n9.
-        Attempt 1 ended after 0s: preempted for job 18.
-        It had no protection, and free work gives way to any job that pays, like job 18.
-    "#]],
+            Job 17 waits: the free GPUs go to other work first.
+            No waiting job is ahead of it.
+            It can start once more GPUs are idle.
+            Attempt 1 ended after 0s: preempted for job 18.
+            It had no protection, and free work gives way to any job that pays, like job 18.
+        "#]],
     );
 }
 
@@ -303,16 +303,16 @@ fn preempted_for_good_as_free_work_and_for_another_budget() {
     cluster.explains(
         free,
         expect![[r#"
-        Job 1 ran for 10m, and ended as preempted: preempted for job 2.
-        It had no protection, and free work gives way to any job that pays, like job 2.
-        With --resumable it would have been requeued.
-    "#]],
+            Job 1 ran for 10m, and was preempted for job 2.
+            It had no protection, and free work gives way to any job that pays, like job 2.
+            With --resumable it would have been requeued.
+        "#]],
     );
     cluster.wait("4d");
     cluster.submit_as("bob", gpus(8).budget("speech"));
     cluster.wait("1h");
     cluster.explains(ahead, expect![[r#"
-        Job 2 ran for 4d, and ended as preempted: preempted for job 3.
+        Job 2 ran for 4d, and was preempted for job 3.
         Its 8h of protection had run out, and job 3 of budget speech had the better claim: `slotwise budgets` shows use against share.
         With --resumable it would have been requeued.
     "#]]);
@@ -353,6 +353,27 @@ fn held_awaiting_over_an_arrays_cap_and_dropped() {
         report,
         expect![[r#"
         Job 12 never ran, and ended as cancelled: its dependency, job 1, ended as failed.
+    "#]],
+    );
+}
+
+#[test]
+fn kept_out_by_maintenance_and_by_a_pause() {
+    let mut cluster = Cluster::new(1, 8);
+    cluster.run(crate::maintenance::window(&[0], "3h", "5h"));
+    let long = cluster.submit(gpus(8).limit("6h"));
+    cluster.explains(long, expect![[r#"
+        Job 1 waits: maintenance window at-3h is from 1970-01-01T03:00:00.000Z until 1970-01-01T05:00:00.000Z; only a --time-limit or --min-runtime that ends before it fits.
+        No waiting job is ahead of it.
+        By time limits and estimates it should start in 5h.
+        With --min-runtime 2h it would start now, and could be preempted after that long.
+    "#]]);
+    cluster.run(Command::Pause { cluster: parse("main"), reason: "storage".into() });
+    cluster.explains(
+        long,
+        expect![[r#"
+        Job 1 waits: cluster main is paused; `slotwise status` says why.
+        It can start once an operator has resumed that.
     "#]],
     );
 }

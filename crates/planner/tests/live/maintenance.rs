@@ -7,7 +7,7 @@ use slotwise_state::{
 
 use crate::cluster::{Cluster, Spec, at, gang, gpus};
 
-fn window(nodes: &[usize], from: &str, until: &str) -> Command {
+pub fn window(nodes: &[usize], from: &str, until: &str) -> Command {
     let nodes = nodes.iter().copied().map(node).collect();
     let window = Window { reason: "fan".into(), from: at(from), until: at(until), clusters: [].into(), nodes };
     Command::SetWindow { name: parse(&format!("at-{from}")), window }
