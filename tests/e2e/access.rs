@@ -72,6 +72,7 @@ const ROUTES: &[(&str, &str, &str, &str)] = &[
     ("POST /v1/nodes/{name}/undrain", "/v1/nodes/node-1/undrain", "", "operator admin"),
     ("POST /v1/replicas/{name}/lead", "/v1/replicas/replica-1/lead", "", "operator admin"),
     ("DELETE /v1/replicas/{name}", "/v1/replicas/replica-1", "", "admin"),
+    ("POST /v1/backups", "/v1/backups", "", "admin"),
     ("POST /v1/clusters/{name}/pause", "/v1/clusters/default/pause", r#"{"reason": "storage"}"#, "operator admin"),
     ("POST /v1/clusters/{name}/resume", "/v1/clusters/default/resume", "", "operator admin"),
     ("POST /v1/maintenance", "/v1/maintenance", r#"{"name": "fan", "reason": "fan", "from": "2100-01-01T00:00:00Z", "until": "2100-01-02T00:00:00Z", "nodes": ["node-1"]}"#, "operator admin"),
@@ -184,6 +185,7 @@ async fn call_each(dialler: &Dialler, address: &str, key: &NodeKey) -> Vec<(&'st
         ("Assignments", assigned.map(|own| assert_eq!(own.unwrap().attempts, []))),
         ("Renew", leader.renew(within(PATIENCE), key.public().clone()).await.unwrap().map(drop)),
         ("Vouch", leader.vouch(within(PATIENCE), parse("root"), BTreeSet::new()).await.unwrap().map(drop)),
+        ("HandIn", leader.hand_in(within(PATIENCE), Vec::new()).await.unwrap()),
     ]
 }
 

@@ -4,6 +4,7 @@
 mod access;
 mod agents;
 mod budgets;
+mod compatibility;
 mod containers;
 mod contracts;
 mod daily;
@@ -16,6 +17,7 @@ mod limits;
 mod operations;
 mod plane;
 mod replicas;
+mod restores;
 mod scripts;
 mod services;
 mod terminals;

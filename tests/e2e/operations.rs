@@ -101,6 +101,8 @@ fn a_replica_and_an_agent_say_so_when_a_peer_speaks_a_later_protocol() {
 #[test]
 fn the_doctor_finds_nothing_in_a_sound_control_plane_and_names_each_ailment() {
     let mut plane = Plane::start(1, 1);
+    assert!(ailments(&plane).0.contains("backups are taken: none"));
+    plane.run("backup backup");
     // The test's own disk may be short of room.
     until("all is well", || ailments(&plane).0.lines().all(|line| line.starts_with("disks")) && ailments(&plane).1);
 

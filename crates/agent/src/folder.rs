@@ -185,6 +185,12 @@ impl AttemptFolder {
         File::open(&self.0)?.sync_all()
     }
 
+    /// Since it was launched, by this machine's time of day.
+    pub fn age(&self) -> Span {
+        let launched = fs::metadata(self.0.join("intent")).and_then(|intent| intent.modified());
+        launched.ok().and_then(|at| at.elapsed().ok()).unwrap_or_default().into()
+    }
+
     /// The shim's process id, which is also its session's.
     pub fn session(&self) -> Option<i32> {
         fs::read_to_string(self.0.join("started")).ok()?.parse().ok()

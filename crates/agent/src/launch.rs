@@ -124,7 +124,8 @@ pub(crate) fn open(intent: &Intent) -> Result<Opened, Exit> {
         let opened = user.with_access(|| chosen_output(&path)).map_err(node_fault)?;
         let file = opened
             .map_err(|cause| failed(format!("cannot open the output file {} on {node}: {cause}", path.display())))?;
-        // Through this link `slotwise logs` finds it too.
+        // Through this link `slotwise logs` finds it too. After a restore, an attempt's number can come again.
+        let _ = fs::remove_file(kept);
         symlink(&path, kept).map_err(node_fault)?;
         Ok(file)
     };

@@ -11,6 +11,7 @@ mod cgroups;
 mod container;
 mod device_filter;
 mod folder;
+mod foundlings;
 mod gpu;
 mod journal;
 mod launch;

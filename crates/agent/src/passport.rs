@@ -19,6 +19,8 @@ pub(crate) struct Registration {
     key: NodeKey,
     /// With when they came, by this machine's clock.
     papers: Option<(Papers, Timestamp)>,
+    /// The latest that it has heard from.
+    epoch: u32,
 }
 
 pub(crate) struct Passport {
@@ -38,8 +40,12 @@ impl Passport {
                 None if token.is_none() => return Err(AgentError::NotJoined),
                 None => {
                     // Saved before it is used, so that a join whose answer is lost can be repeated as the same agent.
-                    let new =
-                        Registration { node: node.clone(), key: NodeKey::generate().map_err(unusable)?, papers: None };
+                    let new = Registration {
+                        node: node.clone(),
+                        key: NodeKey::generate().map_err(unusable)?,
+                        papers: None,
+                        epoch: 0,
+                    };
                     codec::save(&path, &new).map_err(unusable)?;
                     new
                 }
@@ -75,6 +81,20 @@ impl Passport {
         self.registration.borrow().papers.as_ref().is_some_and(|(papers, received)| {
             !(*received..*received + Span::from(papers.life / RENEWALS_PER_LIFE)).contains(&SystemTime::now().into())
         })
+    }
+
+    /// Replicas from before a restore would have it stop every job that has started since, so it never goes back.
+    pub fn enter_epoch(&self, epoch: u32) -> io::Result<()> {
+        let mut result = Ok(());
+        self.registration.send_if_modified(|registration| {
+            if epoch < registration.epoch {
+                result = Err(io::Error::other("it is from before a restore, and is not obeyed: stop it"));
+            } else if epoch > std::mem::replace(&mut registration.epoch, epoch) {
+                result = codec::save(&self.path, registration);
+            }
+            false
+        });
+        result
     }
 
     pub fn keep(&self, papers: Papers) -> Result<(), AgentError> {

@@ -21,6 +21,7 @@ use tarpc::client::RpcError;
 use crate::{
     AgentError,
     agent::{Agent, Seen},
+    foundlings,
     output::OutputReader,
 };
 
@@ -128,6 +129,10 @@ impl Uplink {
         loop {
             match control.join(within(CALL_TIMEOUT), agent.spec.clone()).await? {
                 Err(Declined::NotLeader) => continue,
+                Err(Declined::Restored) => {
+                    control.hand_in(within(CALL_TIMEOUT), foundlings::gather(&agent.folder)?).await??;
+                    continue;
+                }
                 joined => joined?,
             }
             tracing::info!(replica = self.address, "joined the leader");
@@ -190,6 +195,7 @@ impl Uplink {
         loop {
             if let Some(heard) = control.assignments(within(CALL_TIMEOUT), after).await?? {
                 after = Some(heard.revision);
+                agent.passport.enter_epoch(heard.epoch)?;
                 let serves = agent.passport.control_plane();
                 agent.assigned.send_if_modified(|known| {
                     let accepted = supersedes(&heard, known.as_ref(), serves);

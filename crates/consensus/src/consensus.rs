@@ -298,7 +298,7 @@ impl Consensus {
 }
 
 /// Locks the folder against a second replica, and clears what a crash left half written.
-fn claim_folder(folder: &Path) -> Result<File, Failure> {
+pub(crate) fn claim_folder(folder: &Path) -> Result<File, Failure> {
     make_folder(folder)?;
     let unwritable = |cause| Failure::unwritable(folder, cause);
     let lock = File::open(folder).map_err(unwritable)?;

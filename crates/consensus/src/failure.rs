@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use slotwise_model::ReplicaName;
+use slotwise_model::{ReplicaName, Timestamp};
 use slotwise_rpc::codec::Unreadable;
 use tokio::sync::watch;
 
@@ -29,6 +29,14 @@ pub enum Failure {
     Founded(PathBuf),
     #[error("this replica was removed from the control plane. To add it again, start it with an empty folder")]
     Removed,
+    #[error("{} cannot be restored: {cause}", path.display())]
+    NoBackup { path: PathBuf, cause: String },
+    #[error("{} holds a replica's files: move it aside, or give an empty folder", .0.display())]
+    NotEmpty(PathBuf),
+    #[error(
+        "this machine says that it is {now}, and the backup is of {backup_at}: set the clock, which new ids rest on"
+    )]
+    ClockBehind { now: Timestamp, backup_at: Timestamp },
     #[error("consensus stopped: {0}")]
     Raft(String),
 }

@@ -4,6 +4,7 @@
 //! A replica's folder holds `log.redb` (its Raft id, its vote and recent entries) and `snapshot` (the state up to some
 //! entry). Raft runs on threads of its own, so that nothing the server does can delay a heartbeat.
 
+pub mod backup;
 mod clock;
 mod consensus;
 mod failure;

@@ -27,7 +27,7 @@ use tokio::sync::oneshot;
 use crate::{
     Failure,
     failure::Alarm,
-    records::{LogEntry, LogId, RaftEntry, RaftId, RaftLogId, RaftVote, Types, Vote},
+    records::{LogEntry, LogId, Payload, Proposal, RaftEntry, RaftId, RaftLogId, RaftVote, Types, Vote},
 };
 
 pub(crate) const FILE: &str = "log.redb";
@@ -73,11 +73,11 @@ impl Log {
     pub fn open(folder: &Path, name: &ReplicaName, alarm: Alarm) -> Result<Self, Failure> {
         let path = folder.join(FILE);
         if !path.exists() {
-            create(&path, name).map_err(|cause| Failure::unwritable(&path, cause))?;
+            let id = getrandom::u64().map_err(|cause| Failure::unwritable(&path, cause))?;
+            let header = Header { id, name: name.clone(), vote: None, committed: None, purged: None };
+            create(&path, &header).map_err(|cause| Failure::unwritable(&path, cause))?;
         }
-        // redb trusts parts of its file enough to panic on them.
-        let (database, contents) =
-            catch_unwind(|| read(&path)).unwrap_or_else(|_| Err(Failure::damaged(&path, "its structure is broken")))?;
+        let (database, contents) = read(&path)?;
         if contents.header.name != *name {
             return Err(Failure::OtherReplica { path: folder.into(), owner: contents.header.name });
         }
@@ -104,21 +104,36 @@ impl Log {
 }
 
 /// Under another name until it has its header, so that a log without one can only be a damaged one.
-fn create(path: &Path, name: &ReplicaName) -> Result<(), redb::Error> {
-    let id = getrandom::u64().map_err(io::Error::from)?;
-    let header = Header { id, name: name.clone(), vote: None, committed: None, purged: None };
+pub(crate) fn create(path: &Path, header: &Header) -> Result<(), redb::Error> {
     let draft = path.with_file_name(format!("{}{FILE}", codec::DRAFT_PREFIX));
     let database = Database::create(&draft)?;
     let transaction = database.begin_write()?;
     transaction.open_table(ENTRIES)?;
-    transaction.open_table(HEADER)?.insert((), codec::to_record(&header).as_slice())?;
+    transaction.open_table(HEADER)?.insert((), codec::to_record(header).as_slice())?;
     transaction.commit()?;
     drop(database);
     fs::rename(draft, path)?;
     Ok(File::open(path.parent().expect("a file has a folder"))?.sync_all()?)
 }
 
+/// Those in a stopped replica's log that a snapshot up to `index` lacks, committed or not.
+pub(crate) fn commands_after(folder: &Path, index: Option<u64>) -> Result<Vec<Proposal>, Failure> {
+    let (_, Contents { header, entries }) = read(&folder.join(FILE))?;
+    if header.purged.map(|id| id.index) > index {
+        return Err(Failure::damaged(folder, "its snapshot is missing, or older than its log needs"));
+    }
+    let later = entries.into_values().filter(|(entry, _)| Some(entry.id.index) > index);
+    Ok(later
+        .filter_map(|(entry, _)| if let Payload::Command(command) = entry.payload { Some(command) } else { None })
+        .collect())
+}
+
+/// redb trusts parts of its file enough to panic on them.
 fn read(path: &Path) -> Result<(Database, Contents), Failure> {
+    catch_unwind(|| read_trustingly(path)).unwrap_or_else(|_| Err(Failure::damaged(path, "its structure is broken")))
+}
+
+fn read_trustingly(path: &Path) -> Result<(Database, Contents), Failure> {
     let records = || -> Result<_, redb::Error> {
         let database = Database::builder().set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true).open(path)?;
         let transaction = database.begin_read()?;

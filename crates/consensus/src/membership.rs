@@ -19,6 +19,9 @@ const ADMISSION_TIMEOUT: Duration = Duration::from_secs(3);
 /// A learner that takes longer asks again, and goes on from where it is.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// A control plane and its epoch. The logs of two epochs have nothing in common.
+pub(crate) type Lineage = (ControlPlaneId, u32);
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {
     pub name: ReplicaName,
@@ -84,16 +87,17 @@ impl Consensus {
         id == metrics.id || answered.is_some_and(|at| at.elapsed() < self.0.settings.patience())
     }
 
-    pub(crate) async fn admit(
-        &self,
-        id: RaftId,
-        member: Member,
-        knows: Option<ControlPlaneId>,
-    ) -> Result<(), Declined> {
+    fn lineage(&self) -> Option<Lineage> {
+        let state = self.state();
+        Some((state.id()?, state.epoch()))
+    }
+
+    pub(crate) async fn admit(&self, id: RaftId, member: Member, knows: Option<Lineage>) -> Result<(), Declined> {
         self.reign().ok_or(Declined::NotLeader)?;
         let _one_at_a_time = self.0.admissions.try_lock().map_err(|_| Declined::NotLeader)?;
-        if knows.is_some_and(|theirs| Some(theirs) != self.state().id()) {
-            return Err(Declined::Refused("its folder belongs to another control plane: give it an empty one".into()));
+        if let Some((theirs, _)) = knows.filter(|_| knows != self.lineage()) {
+            let whose = if Some(theirs) == self.state().id() { "side of a restore" } else { "control plane" };
+            return Err(Declined::Refused(format!("its folder is from another {whose}: give it an empty one")));
         }
         let (raft, membership) = (&self.0.raft, self.metrics().membership_config);
         if self.state().is_removed(id) && membership.get_node(&id).is_none() {
@@ -148,7 +152,7 @@ impl Consensus {
             if settled && (self.reign().is_some() || self.hears_leader(settings.patience())) {
                 continue;
             }
-            let (member, knows) = (&settings.member, self.state().id());
+            let (member, knows) = (&settings.member, self.lineage());
             let ask = |peer: PeerClient| async move {
                 peer.admit(within(ADMISSION_TIMEOUT), id, member.clone(), knows).await
             };

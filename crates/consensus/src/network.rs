@@ -14,7 +14,7 @@ use openraft::{
 };
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
-use slotwise_model::{ControlPlaneId, ReplicaName, Timestamp};
+use slotwise_model::{ReplicaName, Timestamp};
 use slotwise_rpc::{Declined, Dialler, Link, within};
 use tarpc::{client::RpcError, context::Context};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -22,6 +22,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use crate::{
     Consensus, Failure, Member,
     clock::Clock,
+    membership::Lineage,
     records::{Applied, LogEntry, LogId, RaftId, RaftVote, Types, Vote},
 };
 
@@ -38,7 +39,7 @@ pub(crate) trait Peer {
     async fn snapshot_chunk(to: RaftId, offset: u64, bytes: ByteBuf) -> Result<(), String>;
     async fn install_snapshot(to: RaftId, vote: Vote, applied: Applied) -> Result<Vote, String>;
     async fn take_over(to: RaftId, from: Vote, last: Option<LogId>) -> Result<(), String>;
-    async fn admit(id: RaftId, member: Member, knows: Option<ControlPlaneId>) -> Result<(), Declined>;
+    async fn admit(id: RaftId, member: Member, knows: Option<Lineage>) -> Result<(), Declined>;
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -301,13 +302,7 @@ impl Peer for Answerer {
         self.raft(to)?.handle_transfer_leader(request).await.map_err(text)?.map_err(text)
     }
 
-    async fn admit(
-        self,
-        _: Context,
-        id: RaftId,
-        member: Member,
-        knows: Option<ControlPlaneId>,
-    ) -> Result<(), Declined> {
+    async fn admit(self, _: Context, id: RaftId, member: Member, knows: Option<Lineage>) -> Result<(), Declined> {
         // On a task of its own: a handler is dropped at its deadline, and a change of members should be finished.
         let admission = tokio::spawn(async move { self.consensus.admit(id, member, knows).await });
         admission.await.unwrap_or(Err(Declined::NotLeader))

@@ -71,6 +71,15 @@ pub struct Serving {
     pub scrape: Option<Scrape>,
 }
 
+/// An attempt as its node has it on record, for a control plane that has been restored from a backup.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Foundling {
+    pub attempt: AttemptId,
+    /// With only the start of its command, and none of its secrets.
+    pub launch: Launch,
+    pub age: Span,
+}
+
 /// Everything that is on one node.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Report {
@@ -103,6 +112,8 @@ pub enum Exit {
     NeverRan,
     /// It ran, and nothing recorded its end: the node restarted, or the shim was killed.
     Vanished,
+    /// It ended after a backup was taken, and how was lost with the control plane.
+    Unrecorded,
     /// By itself, after the kernel killed one of its processes at its memory limit.
     OutOfMemory { code: i32, limit: Memory },
     /// The command could not be started, through no fault of the job's.
@@ -131,7 +142,7 @@ impl Exit {
             Self::OutOfMemory { code, .. } => Some(code),
             // What a shell gives for a command that it cannot run.
             Self::LaunchFailed { .. } => Some(127),
-            Self::NeverRan | Self::Vanished | Self::NodeFault { .. } => None,
+            Self::NeverRan | Self::Vanished | Self::Unrecorded | Self::NodeFault { .. } => None,
         }
     }
 }

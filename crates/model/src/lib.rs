@@ -25,7 +25,7 @@ mod warning;
 pub mod work;
 
 pub use array::{ArraySpec, ArrayTask};
-pub use assignment::{Assignment, Assignments, Exit, Launch, Observed, Order, Report, Serving};
+pub use assignment::{Assignment, Assignments, Exit, Foundling, Launch, Observed, Order, Report, Serving};
 pub use budget::BudgetSpec;
 pub use dependency::{Dependency, End};
 pub use gpus::GpuSet;

@@ -7,8 +7,8 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use slotwise_model::{
-    Assignments, AttemptId, ControlPlaneId, Fault, Memory, NodeName, NodeSpec, Principal, Report, Span, Timestamp,
-    UserName,
+    Assignments, AttemptId, ControlPlaneId, Fault, Foundling, Memory, NodeName, NodeSpec, Principal, Report, Span,
+    Timestamp, UserName,
 };
 
 use crate::{Certificate, PublicKey, Token};
@@ -50,6 +50,9 @@ pub trait Control {
     async fn renew(key: PublicKey) -> Result<Papers, Declined>;
 
     async fn vouch(user: UserName, groups: BTreeSet<Principal>) -> Result<Session, Declined>;
+
+    /// The answer to [`Declined::Restored`].
+    async fn hand_in(found: Vec<Foundling>) -> Result<(), Declined>;
 }
 
 /// What an agent offers the leader, over a connection that the agent opens.
@@ -135,6 +138,8 @@ pub enum Declined {
     NotEnrolled(String),
     #[error("{0}")]
     Revoked(String),
+    #[error("it has been restored from a backup, and has to be told what is on the node")]
+    Restored,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

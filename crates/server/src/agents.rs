@@ -8,7 +8,7 @@ use std::{
 };
 
 use slotwise_consensus::Unavailable;
-use slotwise_model::{Assignments, NodeSpec, Principal, UserName};
+use slotwise_model::{Assignments, Foundling, NodeSpec, Principal, UserName};
 use slotwise_rpc::{Connection, Control, Declined, Heartbeat, Identity, LONG_POLL, Papers, PublicKey, Session, Token};
 use slotwise_state::{Command, Login, Node, Refusal, State};
 use tarpc::context::Context;
@@ -69,10 +69,23 @@ impl NodeLink {
 
 impl Control for NodeLink {
     async fn join(self, _: Context, spec: NodeSpec) -> Result<(), Declined> {
-        let (office, _, node) = self.admitted(LONG_POLL).await?;
+        let (office, state, node) = self.admitted(LONG_POLL).await?;
+        if state.has_to_hand_in(&node) {
+            return Err(Declined::Restored);
+        }
         if node.spec != spec {
             let join = Command::Join { node: self.who.node, agent: self.who.agent, spec };
             office.propose(join).await.map_err(not_leader)?.map_err(declined)?;
+        }
+        Ok(())
+    }
+
+    async fn hand_in(self, _: Context, found: Vec<Foundling>) -> Result<(), Declined> {
+        let (office, state, node) = self.admitted(Duration::ZERO).await?;
+        if state.has_to_hand_in(&node) {
+            tracing::info!(node = %node.name, attempts = found.len(), "a node has handed in its attempts");
+            let hand_in = Command::HandIn { node: self.who.node, agent: self.who.agent, found };
+            office.propose(hand_in).await.map_err(not_leader)?.map_err(declined)?;
         }
         Ok(())
     }

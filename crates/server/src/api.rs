@@ -69,6 +69,7 @@ fn routes() -> Vec<Route> {
         post("/v1/nodes/{name}/vouch", access::let_vouch),
         post("/v1/replicas/{name}/lead", operations::lead),
         delete("/v1/replicas/{name}", operations::remove_replica),
+        post("/v1/backups", operations::backup),
         post("/v1/clusters/{name}/pause", operations::pause),
         post("/v1/clusters/{name}/resume", operations::resume),
         get("/v1/maintenance", operations::windows),

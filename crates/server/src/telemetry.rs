@@ -55,6 +55,8 @@ pub(crate) async fn render(State(replica): State<Replica>) -> String {
     let services = state.services().values();
     let short = services.filter(|service| serving(&state, service).len() < service.spec.min_replicas as usize);
     gauge!("slotwise_services_short").set(short.count() as f64);
+    gauge!("slotwise_jobs_held_by_restore").set(state.held_by_restore().count() as f64);
+    gauge!("slotwise_last_backup_timestamp_seconds").set(state.backed_up_at().map_or(0.0, |at| at.as_secs_f64()));
     measure_replica(&replica);
     replica.metrics.render()
 }

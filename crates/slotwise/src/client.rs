@@ -118,6 +118,10 @@ impl Client {
         self.call(Method::POST, "jobs", |request| request.header(json::IDEMPOTENCY_KEY, key).json(job)).await
     }
 
+    pub async fn backup(&self) -> Result<Vec<u8>, ClientError> {
+        Ok(self.send(Method::POST, "backups", |request| request).await?.1)
+    }
+
     /// Of one replica, with no second try.
     pub async fn health(&self, address: &str) -> anyhow::Result<json::Health> {
         let request = self.http.get(format!("{address}/healthz")).timeout(HEALTH_TIMEOUT);

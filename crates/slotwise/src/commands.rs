@@ -4,6 +4,7 @@ mod agent;
 mod apply;
 mod attach;
 mod audit;
+mod backup;
 mod batch_script;
 mod budgets;
 mod demo;
@@ -135,6 +136,10 @@ pub enum Command {
     /// Choose the leader, or remove a replica
     #[command(subcommand)]
     Replica(replica::Command),
+    /// Save the control plane's state to a file
+    Backup(backup::BackupArgs),
+    /// Begin again from a backup, when most replicas have lost their disks
+    Restore(backup::RestoreArgs),
     /// Found a control plane and its certificate authority, once
     Init(init::Args),
     /// Run a replica of the control plane
@@ -198,6 +203,8 @@ impl Command {
             Self::Maintenance(command) => maintenance::run(command),
             Self::Doctor(format) => doctor::run(format),
             Self::Replica(command) => replica::run(command),
+            Self::Backup(args) => backup::backup(args),
+            Self::Restore(args) => backup::restore(args),
             Self::Inject(args) => nodes::inject(args),
             Self::Node(command) => nodes::node(command),
             Self::Token(command) => token::run(command),

@@ -132,13 +132,14 @@ pub fn api_url(text: &str) -> Result<String, String> {
 }
 
 /// Writes a file that only its owner can read, and that appears whole.
-pub fn write_private(path: &Path, text: &str) -> anyhow::Result<()> {
+pub fn write_private(path: &Path, content: impl AsRef<[u8]>) -> anyhow::Result<()> {
     let write = || -> anyhow::Result<()> {
         let path = std::path::absolute(path)?;
         let folder = path.parent().context("it is a folder")?;
         fs::create_dir_all(folder)?;
         let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        draft.write_all(text.as_bytes())?;
+        draft.write_all(content.as_ref())?;
+        draft.as_file().sync_all()?;
         draft.persist(path)?;
         Ok(())
     };

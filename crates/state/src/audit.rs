@@ -103,6 +103,12 @@ impl State {
             (Command::Resume { cluster }, _) => lasting(format!("cluster {cluster}"), "pause", json!(false)),
             (Command::SetWindow { name, window }, _) => lasting(format!("maintenance {name}"), "window", json!(window)),
             (Command::RemoveWindow { name }, _) => lasting(format!("maintenance {name}"), "window", json!(false)),
+            (Command::NoteBackup, _) => (Kind::Lasting, vec![added("backup")]),
+            (Command::Restore { backup_at }, _) => lasting("backup".into(), "restored", json!(backup_at)),
+            (Command::HandIn { node, found, .. }, _) => {
+                let attempts = Vec::from_iter(found.iter().map(|foundling| foundling.attempt.to_string()));
+                (Kind::Routine, vec![set(format_args!("node {node}"), "handed_in", json!(attempts))])
+            }
             (Command::HandOver { to }, _) => lasting(format!("replica {to}"), "leads", json!(true)),
             (Command::RemoveReplica { name, .. }, _) => lasting(format!("replica {name}"), "removed", json!(true)),
             (Command::Inject { node, gpu, fault }, _) => {

@@ -4,9 +4,9 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use slotwise_model::{
-    AgentId, AttemptId, BudgetPath, ClusterName, ControlPlaneId, Digest, Environment, Fault, GpuSet, JobId, JobSpec,
-    Manifest, NodeName, NodeSpec, Priority, ReplicaName, Report, Role, ServiceName, Span, Timestamp, TokenName,
-    UserName, WindowName,
+    AgentId, AttemptId, BudgetPath, ClusterName, ControlPlaneId, Digest, Environment, Fault, Foundling, GpuSet, JobId,
+    JobSpec, Manifest, NodeName, NodeSpec, Priority, ReplicaName, Report, Role, ServiceName, Span, Timestamp,
+    TokenName, UserName, WindowName,
 };
 
 use crate::{Difference, Login, NewGrant, Refusal, Reservation, Window};
@@ -129,6 +129,17 @@ pub enum Command {
     },
     RemoveWindow {
         name: WindowName,
+    },
+    NoteBackup,
+    /// Applied to a backup, and never proposed.
+    Restore {
+        backup_at: Timestamp,
+    },
+    /// Every attempt that a node has, after a restore.
+    HandIn {
+        node: NodeName,
+        agent: AgentId,
+        found: Vec<Foundling>,
     },
     /// Only for the audit trail: Raft does the rest.
     HandOver {

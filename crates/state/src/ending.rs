@@ -2,7 +2,9 @@
 
 use slotwise_model::{AttemptId, Exit, JobId, JobState, NodeName, Span, Timestamp};
 
-use crate::{Attempt, Author, Happening, Job, Outcome, Presence, Rank, Refusal, Service, State, Stop, StopCause};
+use crate::{
+    Attempt, Author, Happening, Job, Origin, Outcome, Presence, Rank, Refusal, Service, State, Stop, StopCause,
+};
 
 /// After this many attempts a replica ends, and the planner may put its successor on other GPUs.
 const REPLICA_ATTEMPTS_MAX: u32 = 8;
@@ -69,7 +71,8 @@ impl State {
         attempt.ranks[rank].confirmed = true;
         attempt.ranks[rank].exit = Some((at.max(attempt.started_at), exit.clone()));
         match exit {
-            &Exit::SUCCESS => self.note_confirmation(id),
+            // Had such a rank failed, the lost control plane would have stopped the others.
+            &Exit::SUCCESS | Exit::Unrecorded => self.note_confirmation(id),
             Exit::TimedOut { .. } => self.stop(id, StopCause::TimeLimit),
             _ => self.stop(id, StopCause::RankFailed { rank: rank as u32 }),
         }
@@ -86,8 +89,11 @@ impl State {
     /// Ends the job's current attempt if nothing more need be heard of any rank.
     pub(crate) fn conclude(&mut self, id: JobId) {
         let Some(job) = self.jobs.get(&id).cloned() else { return };
-        let Some(attempt) = job.current() else { return };
-        let next = verdict(&job, attempt);
+        let Some(attempt) = job.current().filter(|attempt| !self.is_gathering(attempt.id)) else { return };
+        let next = match verdict(&job, attempt) {
+            JobState::Pending if job.origin == Origin::Adopted => JobState::Failed,
+            next => next,
+        };
         // A requeue waits for a silent node until it is lost, or two attempts could overlap. A final end need not.
         let given_up = |rank: &Rank| match self.nodes[&rank.block.node].presence {
             Presence::Up => false,
@@ -159,6 +165,9 @@ fn verdict(job: &Job, attempt: &Attempt) -> JobState {
     let every_rank = |exit: Exit| attempt.ranks.iter().all(|rank| rank.exit() == Some(&exit));
     let again_or =
         |state| if job.spec.contract.resumable || every_rank(Exit::NeverRan) { JobState::Pending } else { state };
+    if attempt.is_unrecorded() {
+        return JobState::Pending;
+    }
     // A job that finished before a stop reached it has succeeded, and must not run again.
     let Some(cause) = attempt.cause().filter(|_| !every_rank(Exit::SUCCESS)) else { return JobState::Succeeded };
     match cause {
@@ -179,6 +188,7 @@ fn verdict(job: &Job, attempt: &Attempt) -> JobState {
         StopCause::RankFailed { .. }
         | StopCause::Evacuated { .. }
         | StopCause::NodeLost { .. }
+        | StopCause::Superseded
         | StopCause::StartTimeout { .. } => again_or(JobState::Failed),
     }
 }

@@ -21,6 +21,7 @@ impl State {
             name: name.clone(),
             agent,
             trust: Trust::default(),
+            epoch: 0,
             spec: spec.clone(),
             presence: Presence::Silent { since: self.now },
             drain: None,
@@ -39,7 +40,7 @@ impl State {
                 true if old.spec == *spec => return Ok(Outcome::Done),
 
                 false if !given_up => return Err(Refusal::NameTaken(name.clone())),
-                true => (node.trust, node.holdings) = (old.trust, old.holdings.clone()),
+                true => (node.trust, node.epoch, node.holdings) = (old.trust, old.epoch, old.holdings.clone()),
                 false => old.holdings.keys().for_each(|&id| self.record_exit(name, id, &Exit::Vanished, Span::ZERO)),
             }
             // Indexes may now name other GPUs, so what runs there cannot be told from what is free.

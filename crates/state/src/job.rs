@@ -39,6 +39,8 @@ pub struct Job {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Origin {
     Submitted,
+    /// Found on a node after a restore from a backup that did not know it.
+    Adopted,
     /// A service's replica is a job that the planner makes, and that nothing preempts.
     Replica {
         service: ServiceName,
@@ -109,6 +111,8 @@ pub enum StopCause {
     StartTimeout {
         node: NodeName,
     },
+    /// A restored control plane found a later attempt of its job.
+    Superseded,
     /// Its service no longer needs this replica.
     Retired,
     GpuFault {
@@ -158,7 +162,7 @@ impl Job {
 
     pub fn service(&self) -> Option<&ServiceName> {
         match &self.origin {
-            Origin::Submitted => None,
+            Origin::Submitted | Origin::Adopted => None,
             Origin::Replica { service, .. } => Some(service),
         }
     }
@@ -209,8 +213,15 @@ impl Attempt {
         }
     }
 
+    pub(crate) fn is_unrecorded(&self) -> bool {
+        self.stop.is_none() && self.ranks.iter().all(|rank| rank.exit() == Some(&Exit::Unrecorded))
+    }
+
     /// Why it was stopped, or how it failed, in words.
     pub fn account_of_stop(&self) -> Option<String> {
+        if self.is_unrecorded() {
+            return Some("it ended after the backup was taken, and how is not known".into());
+        }
         let StopCause::RankFailed { rank } = self.cause()? else { return self.cause().map(StopCause::to_string) };
         let failed = &self.ranks[*rank as usize];
         let node = &failed.block.node;
@@ -246,6 +257,7 @@ impl fmt::Display for StopCause {
             Self::Maintenance { window, .. } => write!(f, "maintenance window {window} was about to begin"),
             Self::NodeLost { node } => write!(f, "{node} was lost"),
             Self::StartTimeout { node } => write!(f, "{node} did not confirm the gang's start in time"),
+            Self::Superseded => f.write_str("its job was started again after the backup was taken"),
             Self::Retired => f.write_str("its service no longer needs it"),
             Self::GpuFault { node, incident, .. } => write!(f, "on {node}, {incident}"),
             Self::Hung { quiet_for } => write!(f, "it hung: no rank wrote any output for {quiet_for}"),

@@ -33,7 +33,7 @@ impl State {
                     return Exit::NodeFault { reason: reason.clone() };
                 }
             }
-            Exit::NeverRan | Exit::Vanished => {}
+            Exit::NeverRan | Exit::Vanished | Exit::Unrecorded => {}
             _ => self.edit_node(node, |node| node.health.strikes = 0),
         }
         exit.clone()

@@ -35,6 +35,7 @@ mod launches;
 mod maintenance;
 mod queueing;
 mod replicas;
+mod restoring;
 mod starting;
 mod trouble;
 mod trust;

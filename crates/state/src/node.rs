@@ -14,6 +14,8 @@ pub struct Node {
     pub name: NodeName,
     pub agent: AgentId,
     pub trust: Trust,
+    /// The latest in which its agent has handed in its attempts.
+    pub epoch: u32,
     pub spec: NodeSpec,
     pub presence: Presence,
     pub drain: Option<Drain>,

@@ -159,6 +159,13 @@ impl State {
         }
     }
 
+    /// For a job that turns out to be running. It takes a place under its array's cap, even if there is none.
+    pub(crate) fn leave_line_running(&mut self, id: JobId) {
+        self.dequeue(id);
+        let array = self.jobs[&id].task.and_then(|task| self.arrays.get_mut(&task.array));
+        array.filter(|array| array.cap.is_some()).map(|array| array.admitted.insert(id));
+    }
+
     /// After a change to what blocks it.
     fn refile(&mut self, id: JobId) {
         let (job, is_blocked) = (&self.jobs[&id], self.blocked.contains(&id));

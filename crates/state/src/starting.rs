@@ -235,23 +235,27 @@ impl State {
         })
     }
 
+    pub(crate) fn account_for(&self, job: &Job, node: &NodeName) -> Account {
+        let (is_free, place) = (self.protection(job) == Span::ZERO, &self.nodes[node].spec);
+        let weight = if is_free { 0.0 } else { self.policy.gpu_weight(place.gpu_type.as_ref()) };
+        Account {
+            cluster: place.cluster.clone(),
+            budget: job.spec.budget.clone(),
+            user: job.owner.clone(),
+            weight_permille: (weight * 1000.0).round() as u32,
+        }
+    }
+
     fn begin_attempt(&mut self, id: JobId, port: u16) {
         let blocks = self.release_claim(id);
         let (job, now) = (self.jobs[&id].clone(), self.now);
-        let (protection, place) = (self.protection(&job), &self.nodes[&blocks[0].node].spec);
-        let weight = if protection == Span::ZERO { 0.0 } else { self.policy.gpu_weight(place.gpu_type.as_ref()) };
         let attempt = Attempt {
             id: AttemptId { job: id, number: job.attempts.len() as u32 + 1 },
-            account: Account {
-                cluster: place.cluster.clone(),
-                budget: job.spec.budget.clone(),
-                user: job.owner.clone(),
-                weight_permille: (weight * 1000.0).round() as u32,
-            },
+            account: self.account_for(&job, &blocks[0].node),
             ranks: blocks.into_iter().map(|block| Rank { block, confirmed: false, exit: None }).collect(),
             port,
             started_at: now,
-            protected_until: now + protection,
+            protected_until: now + self.protection(&job),
             ready: false,
             stop: None,
             ended_at: None,

@@ -12,6 +12,7 @@ use slotwise_model::{
 use crate::{
     Array, Attempt, Author, Budgets, Claim, Command, Entry, Event, Grant, Happening, Job, Ledger, NewGrant, Node,
     Outcome, PastRun, Pause, Refusal, Reservation, Service, Window, audit::Trail, refusal::require,
+    restoring::Restoration,
 };
 
 /// The most protection that a job gets once budgets exist, unless an operator says otherwise.
@@ -21,6 +22,9 @@ const MAX_MIN_RUNTIME_WITH_BUDGETS: Span = Span::from_hours(8);
 pub struct State {
     pub(crate) id: Option<ControlPlaneId>,
     pub(crate) epoch: u32,
+    pub(crate) founded_at: Timestamp,
+    pub(crate) backed_up_at: Option<Timestamp>,
+    pub(crate) restoration: Restoration,
     pub(crate) revision: u64,
     pub(crate) now: Timestamp,
     pub(crate) tokens: OrdMap<Digest, Grant>,
@@ -76,6 +80,7 @@ impl State {
         self.now = self.now.max(entry.at);
         let jobs_before = self.jobs_made;
         let outcome = self.perform(&entry.author, &entry.command)?;
+        self.settle_gatherings();
         self.settle_queue();
         self.audit(&entry.author, &entry.command, &outcome, jobs_before);
         Ok(outcome)
@@ -108,6 +113,9 @@ impl State {
             Command::Resume { cluster } => self.resume(author, cluster),
             Command::SetWindow { name, window } => self.set_window(author, name, window),
             Command::RemoveWindow { name } => self.remove_window(author, name),
+            Command::NoteBackup => self.note_backup(author),
+            Command::Restore { backup_at } => Ok(self.restore(*backup_at)),
+            Command::HandIn { node, agent, found } => self.hand_in(node, *agent, found),
             Command::HandOver { .. } => author.require(Role::Operator, "choose the leader").map(|()| Outcome::Done),
             Command::RemoveReplica { folders, .. } => self.note_removal(author, folders),
             Command::Tick { leading_since } => Ok(self.tick(*leading_since)),
@@ -122,6 +130,7 @@ impl State {
     fn found(&mut self, id: ControlPlaneId, founder: &NewGrant) -> Result<Outcome, Refusal> {
         require(self.id.is_none(), "control plane", "it has been founded")?;
         self.id = Some(id);
+        self.founded_at = self.now;
         self.keep_token(founder.clone());
         Ok(Outcome::Done)
     }

@@ -52,6 +52,9 @@ pub(super) async fn status(Caller { office, .. }: Caller) -> Answer<json::Status
         jobs_pending: state.waiting_count(),
         paused: operations::pauses(&state),
         fence: state.policy().fence(),
+        epoch: state.epoch(),
+        backed_up_at: state.backed_up_at(),
+        jobs_held_by_restore: state.held_by_restore().count(),
         jobs_running: state.running().iter().filter(|&id| state.jobs()[id].service().is_none()).count(),
     }))
 }

@@ -1,14 +1,14 @@
-//! Looking after the control plane: its replicas, pauses and maintenance.
+//! Looking after the control plane: its replicas, backups, pauses and maintenance.
 
 use axum::{
     Json,
     extract::{Path, Query, State as Shared},
 };
-use slotwise_consensus::Unavailable;
+use slotwise_consensus::{Unavailable, backup};
 use slotwise_model::{ClusterName, ReplicaName, WindowName};
 use slotwise_state::{Command, Entry, State, Window};
 
-use super::{Answer, Caller};
+use super::{Answer, ApiError, Caller};
 use crate::{json, replica::Replica};
 
 pub(super) async fn health(Shared(replica): Shared<Replica>) -> Json<json::Health> {
@@ -32,6 +32,12 @@ pub(super) async fn remove_replica(
     let removal = tokio::spawn(async move { office.consensus.remove(office.reign, author, &name).await });
     removal.await.map_err(std::io::Error::from)???;
     Ok(Json(json::Done {}))
+}
+
+pub(super) async fn backup(caller: Caller) -> Result<Vec<u8>, ApiError> {
+    caller.propose(Command::NoteBackup).await?;
+    let state = caller.office.consensus.state();
+    Ok(tokio::task::spawn_blocking(move || backup::to_bytes(&state)).await.map_err(std::io::Error::from)?)
 }
 
 pub(super) async fn pause(

@@ -32,6 +32,10 @@ pub struct Status {
     pub paused: Vec<super::Pause>,
     /// Whether a silent node has to be fenced before its jobs are requeued.
     pub fence: bool,
+    /// 0 until it is restored from a backup.
+    pub epoch: u32,
+    pub backed_up_at: Option<Timestamp>,
+    pub jobs_held_by_restore: usize,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

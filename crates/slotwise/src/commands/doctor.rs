@@ -17,6 +17,7 @@ use crate::{
 };
 
 const DISK_FREE_BYTES_MIN: u64 = 1 << 30;
+const BACKUP_AGE_MAX: Span = Span::from_days(2);
 const TOKEN_LIFE_MIN: Span = Span::from_days(7);
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -174,6 +175,15 @@ fn check_nodes(found: &mut Findings, status: &Status, nodes: &[Node], replicas: 
 fn check_upkeep(found: &mut Findings, status: &Status, me: &Me, grants: &[Grant]) {
     let paused = status.paused.iter().map(|it| format!("{} paused {}: {}", it.by, it.cluster, it.reason));
     found.check("clusters start jobs", Level::Warning, "Run `slotwise resume` when that is over.", paused);
+
+    let held =
+        (status.jobs_held_by_restore > 0).then(|| format!("{} wait for an operator", status.jobs_held_by_restore));
+    found.check("restored jobs are settled", Level::Warning, "Release or cancel each of `slotwise jobs --held`.", held);
+    let stale = match status.backed_up_at.map(|at| status.time.since(at)) {
+        None => Some("none has been taken".into()),
+        Some(age) => (age > BACKUP_AGE_MAX).then(|| format!("the last is {} old", age.rough())),
+    };
+    found.check("backups are taken", Level::Warning, "Run `slotwise backup FILE` on a timer.", stale);
 
     let left = |until: Timestamp| until.since(status.time);
     let own = grants.iter().find(|grant| grant.user == me.user && grant.name == me.token && !me.token.is_login());

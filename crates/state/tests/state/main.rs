@@ -4,5 +4,6 @@ mod endings;
 mod faults;
 mod properties;
 mod queueing;
+mod restores;
 mod silence;
 mod starts;

@@ -1,0 +1,77 @@
+//! Backups, and the folder from which a control plane begins again.
+//!
+//! A backup has the format of a replica's snapshot. A restore makes a new Raft group of one, whose history is that
+//! snapshot, so the other replicas join it as they would any leader that has compacted its log.
+
+use std::{collections::BTreeSet, fs::File, path::Path, time::SystemTime};
+
+use slotwise_model::{ReplicaName, Span, Timestamp};
+use slotwise_rpc::codec;
+use slotwise_state::{Author, Command, Entry, State};
+
+use crate::{
+    Failure, Member,
+    consensus::claim_folder,
+    log::{self, Header},
+    machine,
+    records::{Applied, LogId, Membership, Vote},
+};
+
+/// The control plane's clock and this machine's may be this far apart, and both be right enough.
+const CLOCK_TOLERANCE: Span = Span::from_mins(1);
+
+pub fn to_bytes(state: &State) -> Vec<u8> {
+    codec::to_record(&(Applied::default(), state))
+}
+
+pub fn read(path: &Path) -> Result<State, Failure> {
+    let no_backup = |cause: String| Failure::NoBackup { path: path.into(), cause };
+    if !path.is_file() {
+        return Err(no_backup("there is no such file".into()));
+    }
+    let file = File::open(path).map_err(|cause| no_backup(cause.to_string()))?;
+    let (_, state): (Applied, State) = codec::read_record(file)
+        .map_err(|cause| no_backup(format!("{cause}; give the whole file from `slotwise backup`")))?;
+    state.id().is_some().then_some(state).ok_or_else(|| no_backup("it holds no control plane".into()))
+}
+
+/// All that a stopped replica has, with what it did not know to be committed: the leader may have acknowledged that.
+pub fn salvage(folder: &Path) -> Result<State, Failure> {
+    let no_backup = |cause: &str| Failure::NoBackup { path: folder.into(), cause: cause.into() };
+    if !folder.join(log::FILE).exists() {
+        return Err(no_backup("it is not a replica's folder"));
+    }
+    let (_lock, snapshot) = (claim_folder(folder)?, folder.join(machine::FILE));
+    let loaded = codec::load(&snapshot).map_err(|cause| Failure::unreadable(&snapshot, cause))?;
+    let (applied, mut state): (Applied, State) = loaded.unwrap_or_default();
+    for entry in log::commands_after(folder, applied.up_to.map(|id| id.index))? {
+        let _ = state.apply(&entry.0);
+    }
+    state.id().is_some().then_some(state).ok_or_else(|| no_backup("its replica never joined a control plane"))
+}
+
+/// Makes `folder` that of the one replica of a new epoch, and returns the state that it begins with.
+pub fn restore(mut state: State, folder: &Path, name: ReplicaName) -> Result<State, Failure> {
+    let _lock = claim_folder(folder)?;
+    if [log::FILE, machine::FILE].iter().any(|file| folder.join(file).exists()) {
+        return Err(Failure::NotEmpty(folder.into()));
+    }
+    let (now, backup_at) = (Timestamp::from(SystemTime::now()), state.now());
+    if now + CLOCK_TOLERANCE < backup_at {
+        return Err(Failure::ClockBehind { now, backup_at });
+    }
+    let restored = state.apply(&Entry { at: now, author: Author::Scheduler, command: Command::Restore { backup_at } });
+    restored.expect("a restore is never refused");
+
+    let id = getrandom::u64().map_err(|cause| Failure::unwritable(folder, cause))?;
+    let start = Some(LogId { term: 1, leader: id, index: 1 });
+    // It corrects its addresses when it starts, as does any replica that has moved.
+    let members = [(id, Member { name: name.clone(), ..Member::default() })].into();
+    let membership = Membership { voters: vec![BTreeSet::from([id])], members };
+    let applied = Applied { up_to: start, membership_since: start, membership };
+    codec::save(&folder.join(machine::FILE), &(applied, &state)).map_err(|cause| Failure::unwritable(folder, cause))?;
+    let vote = Some(Vote { term: 1, leader: id, committed: false });
+    let header = Header { id, name, vote, committed: start, purged: start };
+    log::create(&folder.join(log::FILE), &header).map_err(|cause| Failure::unwritable(folder, cause))?;
+    Ok(state)
+}

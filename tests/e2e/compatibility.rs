@@ -1,0 +1,96 @@
+//! What the first release wrote, in `tests/formats/v1`, can still be read. Those files hold no key, and of tokens only
+//! hashes. With `WRITE_FIXTURE=1` this version writes them first, which is right only until it is released.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use crate::{
+    plane::Plane,
+    user::{is_alive, until},
+};
+
+const SETTINGS: &str = r#"
+policy = { keep_jobs = "never", lost_after = "never" }
+budgets = [{ name = "team", share = 3 }]
+services = [{ name = "chat", command = ["true"], min_replicas = 0, max_replicas = 2 }]"#;
+const REPLICA_FILES: [&str; 2] = ["replica-1/log.redb", "replica-1/snapshot"];
+const NODE_FILES: [&str; 3] =
+    ["node-1/attempts/4.1/intent", "node-1/attempts/4.1/started", "node-1/attempts/4.1/ending"];
+
+fn fixture() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/formats/v1")
+}
+
+fn copy(files: &[&str], from: &Path, to: &Path) {
+    for file in files {
+        fs::create_dir_all(to.join(file).parent().unwrap()).unwrap();
+        fs::copy(from.join(file), to.join(file)).unwrap();
+    }
+}
+
+fn write_fixture() {
+    let mut plane = Plane::found();
+    plane.replica_flags += "--snapshot-every 10";
+    plane.spawn("replica-1");
+    plane.add_nodes(1, "--simulated-gpus 2");
+    plane.apply(SETTINGS);
+    let submit = |flags: &str, script: &str| {
+        let mut command = plane.command(&format!("submit --budget team {flags} -- /bin/sh -c"));
+        command.env_clear().env("SLOTWISE_CONFIG", &plane.config).env("PATH", "/bin:/usr/bin");
+        assert!(command.arg(script).output().unwrap().status.success());
+    };
+    submit("--name good", "true");
+    plane.reaches(1, "succeeded");
+    submit("--name bad", "exit 3");
+    plane.reaches(2, "failed");
+    plane.run("pause default --reason backup");
+    submit("--name large --gpus 2 --priority 1", "true");
+    plane.run("backup backup");
+    plane.run("cancel 3");
+    plane.run("resume default");
+    submit("--name late", crate::user::HOLD);
+    let pid = plane.started(4, 1)[0];
+    plane.run("token revoke --user root --all");
+    plane.kill("replica-1");
+    plane.release(4, 5);
+    until("it has ended", || !is_alive(pid) && plane.path(NODE_FILES[2]).exists());
+    copy(&[&REPLICA_FILES[..], &NODE_FILES, &["backup"]].concat(), &plane.folder, &fixture());
+}
+
+/// Starts the replica under a new authority, and gets a token with that.
+fn take_over(plane: &mut Plane) {
+    plane.spawn("replica-1");
+    let recover = format!("token recover --replica {}:7411", plane.ip);
+    until("it answers", || plane.command(&recover).output().unwrap().status.success());
+    plane.write("client.toml", &plane.read("client.toml").replace(&plane.token(), plane.run(&recover).trim()));
+}
+
+fn states(plane: &Plane) -> Vec<String> {
+    let jobs = plane.list("jobs --all");
+    jobs.iter().map(|job| format!("{} {} {}", job["id"], job["state"], job["exit_code"]).replace('"', "")).collect()
+}
+
+#[test]
+fn the_first_releases_replica_folder_backup_and_attempt_are_read() {
+    if std::env::var_os("WRITE_FIXTURE").is_some() {
+        write_fixture();
+    }
+    let mut plane = Plane::found();
+    fs::remove_dir_all(plane.path("replica-1")).unwrap();
+    copy(&REPLICA_FILES, &fixture(), &plane.folder);
+    take_over(&mut plane);
+    assert_eq!(states(&plane), ["1 succeeded 0", "2 failed 3", "3 cancelled null", "4 running null"]);
+    assert!(plane.job(4)["name"] == "late" && plane.job(4)["budget"] == "team");
+    assert_eq!(plane.list("services")[0]["name"], "chat");
+
+    // A new agent finds the old one's attempt, which began after the backup.
+    plane.kill("replica-1");
+    fs::remove_dir_all(plane.path("replica-1")).unwrap();
+    copy(&[&NODE_FILES[..], &["backup"]].concat(), &fixture(), &plane.folder);
+    plane.run("restore backup --name replica-1 --dir replica-1");
+    take_over(&mut plane);
+    plane.add_nodes(1, "--simulated-gpus 2");
+    assert_eq!(states(&plane), ["1 succeeded 0", "2 failed 3", "3 pending null", "4 failed 5"]);
+}
