@@ -1,5 +1,5 @@
 //! What the first release wrote, in `tests/formats/v1`, can still be read. Those files hold no key, and of tokens only
-//! hashes. With `WRITE_FIXTURE=1` this version writes them first, which is right only until it is released.
+//! hashes. With `WRITE_FIXTURE=1`, and not as root, this version writes them first: do that only until it is released.
 
 use std::{
     fs,
@@ -14,7 +14,7 @@ use crate::{
 const SETTINGS: &str = r#"
 policy = { keep_jobs = "never", lost_after = "never" }
 budgets = [{ name = "team", share = 3 }]
-services = [{ name = "chat", command = ["true"], min_replicas = 0, max_replicas = 2 }]"#;
+services = [{ name = "chat", command = ["true"], min_replicas = 0, max_replicas = 1 }]"#;
 const REPLICA_FILES: [&str; 2] = ["replica-1/log.redb", "replica-1/snapshot"];
 const NODE_FILES: [&str; 3] =
     ["node-1/attempts/4.1/intent", "node-1/attempts/4.1/started", "node-1/attempts/4.1/ending"];
@@ -34,8 +34,10 @@ fn write_fixture() {
     let mut plane = Plane::found();
     plane.replica_flags += "--snapshot-every 10";
     plane.spawn("replica-1");
-    plane.add_nodes(1, "--simulated-gpus 2");
+    plane.add_nodes(1, "--simulated-gpus 4");
     plane.apply(SETTINGS);
+    let unenforced = plane.node("node-1")["not_enforced"].to_string();
+    assert!(unenforced.contains(r#""cpus","memory""#), "an attempt would name this machine's cgroups: do not be root");
     let submit = |flags: &str, script: &str| {
         let mut command = plane.command(&format!("submit --budget team {flags} -- /bin/sh -c"));
         command.env_clear().env("SLOTWISE_CONFIG", &plane.config).env("PATH", "/bin:/usr/bin");
@@ -91,6 +93,6 @@ fn the_first_releases_replica_folder_backup_and_attempt_are_read() {
     copy(&[&NODE_FILES[..], &["backup"]].concat(), &fixture(), &plane.folder);
     plane.run("restore backup --name replica-1 --dir replica-1");
     take_over(&mut plane);
-    plane.add_nodes(1, "--simulated-gpus 2");
+    plane.add_nodes(1, "--simulated-gpus 4");
     assert_eq!(states(&plane), ["1 succeeded 0", "2 failed 3", "3 pending null", "4 failed 5"]);
 }

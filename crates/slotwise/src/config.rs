@@ -132,7 +132,7 @@ pub fn api_url(text: &str) -> Result<String, String> {
 }
 
 /// Writes a file that only its owner can read, and that appears whole.
-pub fn write_private(path: &Path, content: impl AsRef<[u8]>) -> anyhow::Result<()> {
+pub fn write_private(path: &Path, content: &(impl AsRef<[u8]> + ?Sized)) -> anyhow::Result<()> {
     let write = || -> anyhow::Result<()> {
         let path = std::path::absolute(path)?;
         let folder = path.parent().context("it is a folder")?;

@@ -27,7 +27,7 @@ pub fn backup(BackupArgs { file, dir }: BackupArgs) -> anyhow::Result<()> {
         Some(folder) => backup::to_bytes(&backup::salvage(&folder)?),
         None => with_client(async |client| Ok(client.backup().await?))?,
     };
-    write_private(&file, bytes)?;
+    write_private(&file, &bytes)?;
     let state = backup::read(&file)?;
     eprintln!("Wrote {}, as of {}. A restore needs the authority's file too.", file.display(), state.now());
     Ok(())
