@@ -116,7 +116,7 @@ fn the_doctor_finds_nothing_in_a_sound_control_plane_and_names_each_ailment() {
 
     plane.run("replica lead replica-1");
     plane.kill("replica-3");
-    until("it is missed", || ailments(&plane).0.contains("cannot reach replica-3"));
+    until("it is missed", || ailments(&plane).0.contains("replica-1 cannot reach replica-3"));
     let (found, passed) = ailments(&plane);
     assert!(!passed && found.contains(":7430 does not answer") && found.contains("2 of 3 vote"), "{found}");
 
