@@ -113,6 +113,8 @@ fn protection_warning(state: &State, job: &Job) -> Option<String> {
         None
     } else if job.spec.budget.is_none() && !state.budgets().is_empty() {
         Some(format!("the job has no --budget, so it is unprotected: it may be preempted at any time, and then {then}"))
+    } else if protection == Span::ZERO {
+        Some(format!("the job is free and unprotected: it may be preempted at any time, and then {then}"))
     } else if protection < contract.min_runtime.unwrap_or(Span::FOREVER) {
         Some(format!(
             "max_min_runtime lets the job be protected for only {protection}: if it is preempted after that, {then}"
