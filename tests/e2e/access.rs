@@ -99,7 +99,8 @@ fn every_route_refuses_all_but_those_it_is_for() {
     let held = ann.hold("--pty");
     ann.submit("--array 0 --after 1", "true");
     let make = |flags: &str| plane.run(&format!("token create {flags}"));
-    let [viewer, operator] = ["viewer", "operator"].map(|role| make(&format!("test --user {role} --role {role}")));
+    let [viewer, operator] = [("ann", "viewer"), ("operator", "operator")]
+        .map(|(user, role)| make(&format!("{role} --user {user} --role {role}")));
     let tokens = [viewer, ann.token(), plane.user("bob").token(), operator, plane.token()];
     let token_of = |caller| &tokens[CALLERS.iter().position(|&known| known == caller).unwrap()];
     let (expired, revoked) = (make("brief --role admin --expires 1ms"), make("gone --role admin"));
@@ -119,7 +120,7 @@ fn every_route_refuses_all_but_those_it_is_for() {
         }
     }
     assert_eq!(plane.list("audit"), trail);
-    assert_eq!(ann.list("token list").len(), 1);
+    assert_eq!(ann.list("token list").len(), 2);
     assert!(crate::user::is_alive(held.1));
 
     // The first that is named is the one with the least right to it.
@@ -259,6 +260,7 @@ fn every_rpc_refuses_all_but_those_it_is_for() {
     assert_eq!(refused(&impostor, &key), methods::<ControlRequest>());
     plane.run("node revoke rogue");
     assert_eq!(refused(&rogue, &key), methods::<ControlRequest>());
+    plane.run("delete node rogue");
     assert!(matches!(block_on(enrol(&ours, &rpc, &good, "rogue", &key)), Err(Declined::Revoked(_))));
     plane.assert_undisturbed(held);
 }

@@ -28,6 +28,19 @@ fn noise(seed: u64, length: usize) -> Vec<u8> {
 }
 
 #[test]
+fn failures_that_quote_a_huge_command_do_not_silence_their_node() {
+    let plane = Plane::lone(1, 0);
+    let ([api, _], huge) = (plane.leaders_addresses(), "é".repeat(60_000));
+    plane.signal("node-1", rustix::process::Signal::STOP);
+    let body = serde_json::json!({ "command": [huge], "gpus": 0 }).to_string();
+    (0..40).for_each(|_| assert_eq!(http(&api, "POST", "/v1/jobs", &plane.token(), &body).0, 200));
+    plane.signal("node-1", rustix::process::Signal::CONT);
+    for id in [1, 40] {
+        assert!(plane.reaches(id, "failed")["reason"].as_str().unwrap().len() < 1200);
+    }
+}
+
+#[test]
 fn oversized_truncated_garbled_and_stalled_requests_and_frames_are_refused() {
     let plane = Plane::lone(1, 1);
     let (held, [api, rpc], token) = (plane.hold(""), plane.leaders_addresses(), plane.token());

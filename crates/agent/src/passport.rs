@@ -34,7 +34,7 @@ impl Passport {
     pub fn open(folder: &Path, node: &NodeName, token: Option<JoinToken>) -> Result<Self, AgentError> {
         let path = folder.join("registration");
         let unusable = |cause| AgentError::Folder { path: path.clone(), cause };
-        let registration =
+        let mut registration =
             match codec::load::<Registration>(&path).map_err(|cause| unusable(io::Error::other(cause)))? {
                 Some(known) => known,
                 None if token.is_none() => return Err(AgentError::NotJoined),
@@ -51,14 +51,17 @@ impl Passport {
                 }
             };
         match (&registration.papers, &token) {
-            _ if registration.node != *node => {
+            (Some(_), _) if registration.node != *node => {
                 Err(AgentError::OtherNode { path: folder.into(), owner: registration.node })
             }
             (None, None) => Err(AgentError::NotJoined),
             (Some((papers, _)), Some(token)) if papers.authority.pin() != token.pin => {
                 Err(AgentError::OtherControlPlane(folder.into()))
             }
-            _ => Ok(Self { path, token, registration: watch::Sender::new(registration) }),
+            _ => {
+                registration.node = node.clone();
+                Ok(Self { path, token, registration: watch::Sender::new(registration) })
+            }
         }
     }
 

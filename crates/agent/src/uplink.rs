@@ -179,7 +179,8 @@ impl Uplink {
             });
             let heartbeat = Heartbeat {
                 version: env!("CARGO_PKG_VERSION").into(),
-                report: Report { unusable: sight.unusable, health: sight.health, attempts: attempts.collect() },
+                report: Report { unusable: sight.unusable, health: sight.health, attempts: attempts.collect() }
+                    .shortened(),
                 sent_at: SystemTime::now().into(),
                 loads: agent.loads.lock().unwrap().clone().into_iter().collect(),
                 gpus: agent.readings.gpus.lock().unwrap().values().cloned().collect(),

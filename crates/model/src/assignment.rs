@@ -120,6 +120,33 @@ pub enum Exit {
     NodeFault { reason: String },
 }
 
+/// A reason may quote what a user wrote, at any length.
+const REASON_BYTES_MAX: usize = 1024;
+
+impl Report {
+    /// An agent does this so that its reports fit their frame, and the leader so that the state stays small.
+    pub fn shortened(mut self) -> Self {
+        let HealthReport { incidents, complaint, repair, .. } = &mut self.health;
+        let mut texts: Vec<_> = incidents.iter_mut().map(|incident| &mut incident.uuid).collect();
+        texts.extend(complaint.as_mut().map(|complaint| &mut complaint.reason));
+        texts.extend(repair.as_mut().and_then(|repair| repair.failure.as_mut()));
+        for (_, observed) in &mut self.attempts {
+            if let Observed::Ended { exit, epilog_failure, .. } = observed {
+                texts.extend(epilog_failure);
+                if let Exit::LaunchFailed { reason } | Exit::NodeFault { reason } = exit {
+                    texts.push(reason);
+                }
+            }
+        }
+        // The cause is usually at the end, after a path.
+        for text in texts.into_iter().filter(|text| text.len() > REASON_BYTES_MAX) {
+            let kept = REASON_BYTES_MAX / 2 - 2;
+            text.replace_range(text.floor_char_boundary(kept)..text.ceil_char_boundary(text.len() - kept), "…");
+        }
+        self
+    }
+}
+
 impl Launch {
     /// For a service's replica, with `{port}` filled in.
     pub fn command(&self) -> Vec<String> {

@@ -101,7 +101,7 @@ impl Control for NodeLink {
     async fn vouch(self, _: Context, user: UserName, groups: BTreeSet<Principal>) -> Result<Session, Declined> {
         let (office, _, node) = self.admitted(Duration::ZERO).await?;
         // Checked here too, so that the users of other nodes cannot make the log grow.
-        node.trust.vouches.then_some(()).ok_or_else(|| declined(Refusal::NotVouching(node.name.clone())))?;
+        node.vouches.then_some(()).ok_or_else(|| declined(Refusal::NotVouching(node.name.clone())))?;
         let token = Token::generate().map_err(declined_for)?;
         let login = Login { node: self.who.node, agent: self.who.agent, user, groups, token: token.digest() };
         office.propose(Command::Login(login)).await.map_err(not_leader)?.map_err(declined)?;
@@ -125,7 +125,7 @@ impl Control for NodeLink {
                 office.signals.lock().unwrap().entry(service.clone()).or_default().take_load(now, attempt, load);
             }
         }
-        if let Some(report) = state.news(&node, &heartbeat.report) {
+        if let Some(report) = state.news(&node, &heartbeat.report.shortened()) {
             let report = Command::Report { node: who.node, agent: who.agent, report };
             office.propose(report).await.map_err(not_leader)?.map_err(declined)?;
         }

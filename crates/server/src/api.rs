@@ -30,7 +30,7 @@ use axum::{
 use slotwise_consensus::Unavailable;
 use slotwise_model::{Role, Timestamp};
 use slotwise_rpc::Token;
-use slotwise_state::{Author, Command, Outcome, Refusal, State};
+use slotwise_state::{Author, Command, Job, Outcome, Refusal, State};
 
 use crate::{
     https::{self, BODY_BYTES_MAX},
@@ -205,6 +205,12 @@ impl FromRequestParts<Replica> for Caller {
 impl Caller {
     async fn propose(&self, command: Command) -> Result<Outcome, ApiError> {
         Ok(self.office.consensus.propose(self.office.reign, self.author.clone(), command).await??)
+    }
+
+    /// A job's environment and output may hold secrets.
+    fn require_inside(&self, job: &Job, part: &str) -> Result<(), Refusal> {
+        self.author.require(Role::User, "look inside a job")?;
+        self.author.require_owner(&job.owner, Role::Admin, format_args!("the {part} of job {}", job.id))
     }
 
     async fn order(&self, command: Command) -> Answer<crate::json::Done> {

@@ -29,6 +29,8 @@ const HEAD_BYTES_MAX: usize = 32 << 10;
 /// Six weeks of demand by the minute fit, and so does any job.
 pub(crate) const BODY_BYTES_MAX: usize = 8 << 20;
 const ALL_BODIES_BYTES_MAX: usize = 256 << 20;
+/// This much of each body does not count, so that large ones cannot keep a cancel or a revocation out.
+const SMALL_BODY_BYTES: u64 = 32 << 10;
 /// For a handshake, for a whole head, and between two pieces of a body.
 const STALL: Duration = Duration::from_secs(5);
 /// For a whole call, and for a caller who does not read the answer. No route waits as long.
@@ -85,7 +87,7 @@ async fn admit(
         return Err((StatusCode::PAYLOAD_TOO_LARGE, "the body is over 8 MiB: send it in parts"));
     }
     let busy = (StatusCode::TOO_MANY_REQUESTS, "too many large requests are on their way in: try again in a moment");
-    let _room = room.try_acquire_many(bytes as u32).map_err(|_| busy)?;
+    let _room = room.try_acquire_many(bytes.saturating_sub(SMALL_BODY_BYTES) as u32).map_err(|_| busy)?;
     timeout(CALL_TIME_MAX, next.run(request))
         .await
         .map_err(|_| (StatusCode::REQUEST_TIMEOUT, "the request took too long"))

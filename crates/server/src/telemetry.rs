@@ -40,7 +40,9 @@ pub(crate) async fn render(State(replica): State<Replica>) -> String {
     let state = replica.consensus.state();
     let nodes = || state.nodes().values();
     let absent = nodes()
-        .filter(|node| node.presence != Presence::Up && !node.is_in_maintenance() && node.trust.revoked_at.is_none())
+        .filter(|node| {
+            node.presence != Presence::Up && !node.is_in_maintenance() && !state.is_revoked(&node.name, node.agent)
+        })
         .count();
     gauge!("slotwise_jobs", "state" => "pending").set(state.waiting_count() as f64);
     gauge!("slotwise_jobs", "state" => "running").set(state.running().len() as f64);

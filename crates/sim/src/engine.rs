@@ -163,7 +163,7 @@ impl<'a> Engine<'a> {
             ..JobSpec::default()
         };
         let author = job.user.clone().map_or(Author::Scheduler, |user| {
-            Author::User(Credential { user, role: Role::Admin, token: TokenName::login() })
+            Author::User(Credential { user, role: Role::Admin, token: TokenName::login(), digest: None })
         });
         let submission = Submission { key: None, spec, environment: Arc::default() };
         match self.apply(author, Command::Submit(Box::new(submission))) {

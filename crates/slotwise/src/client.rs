@@ -218,8 +218,14 @@ impl Client {
                             last = format!("{target} is up, but does not lead");
                         }
                         Ok(Ok((StatusCode::UNAUTHORIZED, ..))) if !renewed && let Some(socket) = &self.config.login => {
-                            renewed = true;
-                            self.renew_login(socket).await.map_err(ClientError::Login)?;
+                            match self.renew_login(socket).await {
+                                Ok(()) => renewed = true,
+                                Err(error) if self.patient && self.answered.load(Ordering::Relaxed) => {
+                                    eprintln!("note: the login cannot be renewed yet, and this goes on: {error:#}");
+                                    sleep(LONG_POLL).await;
+                                }
+                                Err(error) => return Err(ClientError::Login(error)),
+                            }
                             continue;
                         }
                         // The try whose answer was lost has done it.

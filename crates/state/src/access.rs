@@ -52,6 +52,12 @@ pub struct Login {
     pub token: Digest,
 }
 
+impl Grant {
+    fn outranks(&self, author: &Author) -> bool {
+        author.role() < if let Power::Act(role) = self.power { role } else { Role::Admin }
+    }
+}
+
 impl State {
     pub fn grants(&self) -> impl Iterator<Item = &Grant> {
         self.tokens.values()
@@ -65,7 +71,7 @@ impl State {
     pub fn credential(&self, token: &Digest, now: Timestamp) -> Result<Credential, Refusal> {
         match self.grant(token, now)? {
             Grant { user, name, power: Power::Act(role), .. } => {
-                Ok(Credential { user: user.clone(), role: *role, token: name.clone() })
+                Ok(Credential { user: user.clone(), role: *role, token: name.clone(), digest: Some(*token) })
             }
             Grant { power: Power::Join(_), .. } => Err(Refusal::UnknownToken),
         }
@@ -93,18 +99,22 @@ impl State {
             };
             action.map_or(Ok(()), |action| author.require(Role::Admin, action))?;
         }
+        let is_replaced = |old: &Grant| old.user == new.user && old.name == new.name;
+        if self.grants().any(|old| is_replaced(old) && old.outranks(author)) {
+            author.require(Role::Admin, "replace a token with a higher role")?;
+        }
         let others =
             self.grants().filter(|old| old.user == new.user && old.name != new.name && old.expires_at > self.now);
         let too_many = format_args!("{} has {TOKENS_PER_USER_MAX}, which is the most: revoke some", new.user);
         require(others.count() < TOKENS_PER_USER_MAX, "tokens", too_many)?;
-        self.drop_tokens(|old| old.user == new.user && old.name == new.name);
+        self.drop_tokens(is_replaced);
         self.keep_token(new.clone());
         Ok(Outcome::Done)
     }
 
     /// A login is never an admin's: whoever takes a login node could be anyone.
     pub(crate) fn login(&mut self, Login { node, agent, user, groups, token }: &Login) -> Result<Outcome, Refusal> {
-        if !self.node_of(node, *agent)?.trust.vouches {
+        if !self.node_of(node, *agent)?.vouches {
             return Err(Refusal::NotVouching(node.clone()));
         }
         let are_groups = groups.len() <= GROUPS_PER_USER_MAX && groups.iter().all(Principal::is_group);
@@ -129,7 +139,7 @@ impl State {
         Ok(Outcome::Done)
     }
 
-    /// With no name, all of the user's.
+    /// With no name, all of the user's that do not outrank the author's own.
     pub(crate) fn revoke_tokens(
         &mut self,
         author: &Author,
@@ -137,9 +147,10 @@ impl State {
         name: Option<&TokenName>,
     ) -> Result<Outcome, Refusal> {
         author.require_owner(user, Role::Admin, "that token")?;
-        let is_meant = |grant: &Grant| grant.user == *user && name.is_none_or(|name| grant.name == *name);
+        let within_reach = |grant: &Grant| grant.user == *user && !grant.outranks(author);
+        let is_meant = |grant: &Grant| within_reach(grant) && name.is_none_or(|name| grant.name == *name);
         if !self.grants().any(is_meant) {
-            let theirs = self.grants().filter(|grant| grant.user == *user).map(|grant| &grant.name);
+            let theirs = self.grants().filter(|grant| within_reach(grant)).map(|grant| &grant.name);
             return Err(match name {
                 Some(name) => {
                     Refusal::unknown("token", format_args!("{name} for {user}"), theirs.collect::<BTreeSet<_>>())

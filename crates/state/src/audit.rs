@@ -3,11 +3,13 @@
 use imbl::Vector;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use slotwise_model::{JobId, Timestamp, TokenName, UserName};
+use slotwise_model::{JobId, Role, Timestamp, TokenName, UserName};
 
 use crate::{Author, Command, Difference, Grant, Login, NewGrant, Outcome, Power, State};
 
 const KEPT_OF_EACH_KIND: usize = 50_000;
+const PER_COMMAND_MAX: usize = 250;
+const VALUE_BYTES_MAX: usize = 2048;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Change {
@@ -30,7 +32,7 @@ pub(crate) struct Trail {
 
 #[derive(Clone, Copy)]
 enum Kind {
-    /// Whatever any user can do.
+    /// Whatever a user, a manager or a node can do.
     Routine,
     Lasting,
 }
@@ -49,11 +51,7 @@ impl State {
     pub(crate) fn audit(&mut self, author: &Author, command: &Command, outcome: &Outcome, jobs_before: u64) {
         let (mut by, mut token) = (author.name(), author.token().cloned());
         let own_token = |user: &UserName| {
-            if author.role() < slotwise_model::Role::Admin && *user == author.name() {
-                Kind::Routine
-            } else {
-                Kind::Lasting
-            }
+            if author.role() < Role::Admin && *user == author.name() { Kind::Routine } else { Kind::Lasting }
         };
         let of_jobs = |jobs: &[JobId], field, value: Value| {
             (Kind::Routine, jobs.iter().map(|id| set(format_args!("job {id}"), field, value.clone())).collect())
@@ -61,7 +59,9 @@ impl State {
         let lasting = |subject: String, field, value| (Kind::Lasting, vec![set(subject, field, value)]);
         let of_node = |node, field, value| lasting(format!("node {node}"), field, value);
         let (kind, differences) = match (command, outcome) {
-            (_, Outcome::Changed(differences)) => (Kind::Lasting, differences.clone()),
+            (_, Outcome::Changed(differences)) => {
+                (if author.role() < Role::Operator { Kind::Routine } else { Kind::Lasting }, differences.clone())
+            }
             (_, Outcome::Submitted(id)) if id.0 > jobs_before => (Kind::Routine, vec![added(format_args!("job {id}"))]),
             (Command::Cancel { jobs }, _) => of_jobs(jobs, "cancelled", json!(true)),
             (Command::Hold { jobs, .. }, _) => of_jobs(jobs, "held", json!(true)),
@@ -122,7 +122,16 @@ impl State {
         };
         let Trail { made, routine, lasting } = &mut self.trail;
         let kept = if matches!(kind, Kind::Routine) { routine } else { lasting };
-        for difference in differences {
+        let left_out = differences.len().saturating_sub(PER_COMMAND_MAX);
+        let rest = (left_out > 0).then(|| set("the same command", "further_changes", json!(left_out)));
+        for mut difference in differences.into_iter().take(PER_COMMAND_MAX).chain(rest) {
+            for value in [&mut difference.before, &mut difference.after]
+                .into_iter()
+                .flatten()
+                .filter(|value| value.len() > VALUE_BYTES_MAX)
+            {
+                *value = json!(format!("({} bytes)", value.len())).to_string();
+            }
             *made += 1;
             kept.push_back(Change { number: *made, at: self.now, by: by.clone(), token: token.clone(), difference });
             if kept.len() > KEPT_OF_EACH_KIND {

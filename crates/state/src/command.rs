@@ -32,6 +32,8 @@ pub struct Credential {
     pub user: UserName,
     pub role: Role,
     pub token: TokenName,
+    /// Unset where there are no tokens, as in a simulation.
+    pub digest: Option<Digest>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -16,6 +16,7 @@ use crate::{
 };
 
 const BUDGETS_MAX: usize = 10_000;
+const NAMES_MAX: usize = 1000;
 const SERVICES_MAX: usize = 1000;
 const REPLICAS_MAX: u32 = 100_000;
 
@@ -81,6 +82,13 @@ impl State {
             let problem = format_args!("a share of {share} is not allowed: give a number above 0, up to 1000000000");
             require(*share > 0.0 && *share <= 1e9, &subject, problem)?;
         }
+        let too_many =
+            format_args!("it lists over {NAMES_MAX} members, managers and clusters: name Unix groups, like @vision");
+        require(
+            budget.members.len() + budget.managers.len() + budget.cluster_shares.len() <= NAMES_MAX,
+            &subject,
+            too_many,
+        )?;
         if let Some(parent) = name.parent() {
             let problem = format_args!("its parent {parent} does not exist: add a [[budgets]] table for it");
             require(self.budgets.0.contains_key(&parent), &subject, problem)?;

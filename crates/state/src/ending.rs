@@ -66,7 +66,7 @@ impl State {
             return;
         }
         let Some(rank) = self.attempt(id).and_then(|attempt| attempt.rank_on(node)) else { return };
-        let (at, exit) = (self.now - ago, &self.judge_launch(node, id, exit));
+        let (at, exit) = (self.now - ago.max(Span::ZERO), &self.judge_launch(node, id, exit));
         let attempt = self.attempt_mut(id);
         attempt.ranks[rank].confirmed = true;
         attempt.ranks[rank].exit = Some((at.max(attempt.started_at), exit.clone()));

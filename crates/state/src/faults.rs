@@ -8,6 +8,8 @@ use crate::{Attempt, Author, Job, Node, Outcome, Quarantine, Refusal, State, Sto
 
 /// A job that crashes its GPU or hangs every time must not be restarted for ever.
 const RESTARTS_A_DAY_MAX: usize = 3;
+/// Of one node, between two returns to service. It is far more kinds than real GPUs raise.
+const FAULTS_REMEMBERED_MAX: usize = 4096;
 
 impl State {
     pub(crate) fn take_health(&mut self, name: &NodeName, health: &HealthReport) {
@@ -113,8 +115,10 @@ impl Node {
     }
 
     fn new_incidents<'a>(&'a self, health: &'a HealthReport) -> impl Iterator<Item = &'a Incident> {
-        health.incidents.iter().filter(|incident| {
+        health.incidents.iter().take(FAULTS_REMEMBERED_MAX).filter(|incident| {
             incident.gpu < self.spec.gpus
+                && (self.health.handled.len() < FAULTS_REMEMBERED_MAX
+                    || self.health.handled.contains_key(&(incident.gpu, incident.fault)))
                 && self.is_current(incident.period)
                 && self.health.handled.get(&(incident.gpu, incident.fault)) != Some(&incident.attempt)
         })

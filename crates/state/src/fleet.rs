@@ -4,9 +4,10 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use slotwise_model::{AgentId, AttemptId, Exit, GpuSet, NodeName, NodeSpec, Observed, Report, Role, Span, Timestamp};
 
-use crate::{Author, Drain, Health, Node, Outcome, Presence, Refusal, State, StopCause, Trust, refusal::require};
+use crate::{Author, Drain, Health, Node, Outcome, Presence, Refusal, State, StopCause, refusal::require};
 
 const REASON_BYTES_MAX: usize = 1024;
+const CLUSTERS_MAX: usize = 1000;
 const ADDRESS_BYTES_MAX: usize = 253;
 
 impl State {
@@ -17,10 +18,20 @@ impl State {
             && spec.address.chars().all(|c| c.is_ascii_alphanumeric() || ".-_:".contains(c));
         require(is_host, "address", "give a host name or an IP address, with no port")?;
 
+        let are_words = spec.unenforced.len() <= 16 && spec.unenforced.iter().all(|word| word.len() <= 16);
+        require(are_words, "unenforced", "it is not a few words")?;
+        let clusters = self.ledger.capacity();
+        let has_room = clusters.len() < CLUSTERS_MAX || clusters.contains_key(&spec.cluster);
+        require(
+            has_room,
+            "cluster",
+            format_args!("there have been {CLUSTERS_MAX}, which is the most: use one of them"),
+        )?;
+
         let mut node = Node {
             name: name.clone(),
             agent,
-            trust: Trust::default(),
+            vouches: false,
             epoch: 0,
             spec: spec.clone(),
             presence: Presence::Silent { since: self.now },
@@ -40,7 +51,7 @@ impl State {
                 true if old.spec == *spec => return Ok(Outcome::Done),
 
                 false if !given_up => return Err(Refusal::NameTaken(name.clone())),
-                true => (node.trust, node.epoch, node.holdings) = (old.trust, old.epoch, old.holdings.clone()),
+                true => (node.vouches, node.epoch, node.holdings) = (old.vouches, old.epoch, old.holdings.clone()),
                 false => old.holdings.keys().for_each(|&id| self.record_exit(name, id, &Exit::Vanished, Span::ZERO)),
             }
             // Indexes may now name other GPUs, so what runs there cannot be told from what is free.

@@ -58,4 +58,3 @@ pub use runs::{PastRun, Traits};
 pub use service::Service;
 pub use standings::{Standing, Standings};
 pub use state::State;
-pub use trust::Trust;

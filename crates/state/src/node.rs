@@ -7,13 +7,14 @@ use slotwise_model::{
     AgentId, AttemptId, Fault, FaultClass, GpuSet, JobId, NodeName, NodeSpec, Resources, Timestamp, UserName,
 };
 
-use crate::{Maintenance, Trust};
+use crate::Maintenance;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Node {
     pub name: NodeName,
     pub agent: AgentId,
-    pub trust: Trust,
+    /// Whether its word for who a user is counts. Another agent that takes its name starts without.
+    pub vouches: bool,
     /// The latest in which its agent has handed in its attempts.
     pub epoch: u32,
     pub spec: NodeSpec,

@@ -5,13 +5,13 @@ use std::{collections::BTreeSet, sync::Arc};
 use imbl::{OrdMap, OrdSet, Vector};
 use serde::{Deserialize, Serialize};
 use slotwise_model::{
-    AttemptId, ClusterName, ControlPlaneId, Dependency, Digest, Environment, JobId, NodeName, Policy, Principal, Role,
-    ServiceName, Span, Timestamp, TraceId, UserName, WindowName,
+    AgentId, AttemptId, ClusterName, ControlPlaneId, Dependency, Digest, Environment, JobId, NodeName, Policy,
+    Principal, Role, ServiceName, Span, Timestamp, TraceId, UserName, WindowName,
 };
 
 use crate::{
-    Array, Attempt, Author, Budgets, Claim, Command, Entry, Event, Grant, Happening, Job, Ledger, NewGrant, Node,
-    Outcome, PastRun, Pause, Refusal, Reservation, Service, Window, audit::Trail, refusal::require,
+    Array, Attempt, Author, Budgets, Claim, Command, Credential, Entry, Event, Grant, Happening, Job, Ledger, NewGrant,
+    Node, Outcome, PastRun, Pause, Refusal, Reservation, Service, Window, audit::Trail, refusal::require,
     restoring::Restoration,
 };
 
@@ -46,6 +46,8 @@ pub struct State {
     pub(crate) pauses: OrdMap<ClusterName, Pause>,
     pub(crate) windows: OrdMap<WindowName, Window>,
     pub(crate) removed_replicas: OrdSet<u64>,
+    /// The agent last revoked under each name, and when. It outlasts the node's record.
+    pub(crate) revoked: OrdMap<NodeName, (AgentId, Timestamp)>,
 
     #[serde(with = "crate::shared_specs")]
     pub(crate) jobs: OrdMap<JobId, Arc<Job>>,
@@ -78,6 +80,10 @@ impl State {
     pub fn apply(&mut self, entry: &Entry) -> Result<Outcome, Refusal> {
         self.revision += 1;
         self.now = self.now.max(entry.at);
+        // A request may be checked, and then held back until its token has been revoked.
+        if let Author::User(Credential { digest: Some(token), .. }) = &entry.author {
+            self.grant(token, self.now)?;
+        }
         let jobs_before = self.jobs_made;
         let outcome = self.perform(&entry.author, &entry.command)?;
         self.settle_gatherings();

@@ -17,7 +17,7 @@ pub fn parse<T: FromStr<Err: Debug>>(text: &str) -> T {
 }
 
 pub fn user(name: &str) -> Author {
-    Author::User(Credential { user: parse(name), role: Role::User, token: TokenName::login() })
+    Author::User(Credential { user: parse(name), role: Role::User, token: TokenName::login(), digest: None })
 }
 
 /// Nodes are named `n0`, `n1` and so on.

@@ -9,7 +9,7 @@ use axum::{
 use slotwise_consensus::Unavailable;
 use slotwise_model::{Manifest, NodeName, Span};
 use slotwise_rpc::LONG_POLL;
-use slotwise_state::{Command, Difference, Entry, Node, Outcome, Presence, Refusal, Target};
+use slotwise_state::{Command, Difference, Entry, Node, Outcome, Presence, Refusal, State, Target};
 
 use super::{Answer, Caller, health, operations};
 use crate::{json, office::Contact, replica::Replica};
@@ -64,14 +64,18 @@ pub(super) async fn nodes(Caller { office, .. }: Caller) -> Answer<Vec<json::Nod
     let contacts = office.contacts.lock().unwrap().clone();
     let mut unfenced = office.fence_failures.lock().unwrap().clone();
     Ok(Json(
-        state.nodes().values().map(|node| view(node, contacts.get(&node.name), unfenced.remove(&node.name))).collect(),
+        state
+            .nodes()
+            .values()
+            .map(|node| view(&state, node, contacts.get(&node.name), unfenced.remove(&node.name)))
+            .collect(),
     ))
 }
 
-fn view(node: &Node, contact: Option<&Contact>, fence_failure: Option<String>) -> json::Node {
+fn view(state: &State, node: &Node, contact: Option<&Contact>, fence_failure: Option<String>) -> json::Node {
     let (spec, free) = (node.spec.clone(), node.free());
     let (state, silent_since) = match node.presence {
-        _ if node.trust.revoked_at.is_some() => (json::NodeState::Revoked, None),
+        _ if state.is_revoked(&node.name, node.agent) => (json::NodeState::Revoked, None),
         Presence::Silent { since } => (json::NodeState::Silent, Some(since)),
         Presence::Lost { since, .. } => (json::NodeState::Lost, Some(since)),
         Presence::Up if node.takes_work() => (json::NodeState::Ready, None),
@@ -107,7 +111,7 @@ fn view(node: &Node, contact: Option<&Contact>, fence_failure: Option<String>) -
         maintenance: node.maintenance.as_ref().map(|next| next.window.clone()),
         in_maintenance: node.is_in_maintenance(),
         version: contact.map(|contact| contact.version.clone()),
-        vouches: node.trust.vouches,
+        vouches: node.vouches,
         clock_skew_s: contact.map(|contact| contact.skew_millis as f64 / 1000.0),
     }
 }

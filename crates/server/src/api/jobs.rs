@@ -7,7 +7,7 @@ use axum::{
     extract::{Path, Query},
     http::HeaderMap,
 };
-use slotwise_model::{Clusters, Contract, Environment, Image, JobId, JobSpec, JobState, Program, Role, Shape, Span};
+use slotwise_model::{Clusters, Contract, Environment, Image, JobId, JobSpec, JobState, Program, Shape, Span};
 use slotwise_planner::live::{Reasons, Waiting};
 use slotwise_rpc::LONG_POLL;
 use slotwise_state::{Attempt, Command, Job, Outcome, Presence, Refusal, State, Submission};
@@ -152,7 +152,7 @@ pub(super) async fn show(
 pub(super) async fn environment(caller: Caller, Path(id): Path<JobId>) -> Answer<Arc<Environment>> {
     let state = caller.office.read().await?;
     let job = state.members(id)?.next().expect("there is one");
-    caller.author.require_owner(&job.owner, Role::Admin, format_args!("the environment of job {id}"))?;
+    caller.require_inside(job, "environment")?;
     Ok(Json(state.environment(job).clone()))
 }
 

@@ -8,7 +8,7 @@ use axum::{
     http::header,
     response::{IntoResponse, Response},
 };
-use slotwise_model::{JobId, NodeName, Role};
+use slotwise_model::{JobId, NodeName};
 use slotwise_rpc::{
     Chunk, INPUT_BYTES_MAX, Keystrokes, LONG_POLL, NodeOutputClient, OUTPUT_CHUNK_BYTES, OutputRange, within,
 };
@@ -29,7 +29,7 @@ pub(super) async fn read(
 ) -> Result<Response, ApiError> {
     let (office, state) = (&caller.office, caller.office.read().await?);
     let job = state.job(id)?;
-    caller.author.require_owner(&job.owner, Role::Admin, format_args!("the output of job {id}"))?;
+    caller.require_inside(job, "output")?;
     let number = query.attempt.unwrap_or(job.attempts.len().max(1) as u32);
     let attempt = job.attempt(number).ok_or_else(|| Refusal::unknown("attempt", number, 1..=job.attempts.len()))?;
     let rank = query.rank as usize;

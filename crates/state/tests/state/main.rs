@@ -1,5 +1,6 @@
 //! The state machine, stepped by hand. [`World`](slotwise_state::testing::World) audits it after every command.
 
+mod access;
 mod endings;
 mod faults;
 mod properties;

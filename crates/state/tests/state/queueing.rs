@@ -116,7 +116,8 @@ fn a_job_is_retried_as_often_as_it_asked_and_its_dependents_hear_only_of_the_las
 fn an_operators_hold_is_not_the_owners_to_lift_or_to_replace() {
     let mut world = World::new(1, 1);
     let jobs = vec![world.submit(job(1, 1))];
-    let operator = Author::User(Credential { user: parse("olga"), role: Role::Operator, token: TokenName::login() });
+    let operator =
+        Author::User(Credential { user: parse("olga"), role: Role::Operator, token: TokenName::login(), digest: None });
     let (hold, release) = (Command::Hold { jobs: jobs.clone(), note: String::new() }, Command::Release { jobs });
     assert!(matches!(world.apply(user("bob"), hold.clone()), Err(Refusal::NotOwner { .. })));
     world.apply(operator.clone(), hold.clone()).unwrap();
