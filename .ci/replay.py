@@ -78,7 +78,8 @@ def main(slotwise: str, replays: str, variant: str = "original") -> None:
             if path.is_file():
                 shutil.copyfile(path, Path(scratch, path.name))
         vary(Path(scratch), variant)
-        found = [line for lines in pool.map(lambda name: failures(slotwise, Path(scratch), name), AT_LEAST) for line in lines]
+        each = pool.map(lambda name: failures(slotwise, Path(scratch), name), AT_LEAST)
+        found = [line for lines in each for line in lines]
     sys.exit("\n".join(found) or None)
 
 

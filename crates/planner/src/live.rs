@@ -21,6 +21,7 @@ mod placement;
 mod prospect;
 mod reserving;
 mod room;
+pub mod run_times;
 mod scaling;
 mod site;
 mod survey;

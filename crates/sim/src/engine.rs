@@ -6,6 +6,7 @@ use std::{
     sync::Arc,
 };
 
+use imbl::OrdMap;
 use slotwise_model::{
     AgentId, AttemptId, ClusterName, Contract, Exit, JobId, JobSpec, NodeName, Observed, Program, Report, Role, Span,
     Timestamp, TokenName,
@@ -13,11 +14,13 @@ use slotwise_model::{
 use slotwise_planner::live::{Outlook, Planner, Strategy};
 use slotwise_state::{self as state, Author, Command, Credential, Decision, Entry, Refusal, State, Submission};
 
-use crate::{Ending, Figures, Run, Schedule, Workload, signal::Signal};
+use crate::{Ending, Estimates, Figures, Run, Schedule, Workload, estimates::Learner, signal::Signal};
 
 const AGENT: AgentId = AgentId(1);
 /// Simulated agents miss no deadline, so all that a tick does is forget ended jobs.
 const COMMANDS_PER_TICK: u64 = 4096;
+/// A prediction walks the whole queue, so only one job in this long is asked about.
+const PREDICT_EVERY: Span = Span::from_hours(2);
 
 #[derive(Debug, Clone)]
 pub struct Outcome {
@@ -51,13 +54,17 @@ pub fn simulate(
         let now = engine.now;
         progress(now);
         engine.report_due_events();
+        let mut newest = None;
         while let Some(index) = arrivals.next_if(|&index| workload.jobs[index].submit <= now) {
-            engine.submit(index)?;
+            newest = Some((engine.submit(index)?, index));
         }
         for (name, signal) in signals.iter_mut().filter(|(_, signal)| signal.next_sample() <= now) {
             engine.outlook.demand.insert((*name).clone(), signal.advance(now));
         }
         let wake_at = engine.plan();
+        if let Some((job, index)) = newest {
+            engine.sample_prediction(job, index);
+        }
 
         let samples = signals.iter().map(|(_, signal)| signal.next_sample());
         let arrival = arrivals.peek().map(|&index| workload.jobs[index].submit);
@@ -108,6 +115,8 @@ struct Engine<'a> {
     state: State,
     planners: Vec<(ClusterName, Planner)>,
     outlook: Outlook,
+    learner: Learner,
+    predict_at: Timestamp,
     events: BinaryHeap<Reverse<(Timestamp, AttemptId, Event)>>,
     owners: BTreeMap<JobId, Owner>,
     /// Jobs and replicas whose start has been decided, and has not happened yet.
@@ -124,12 +133,15 @@ impl<'a> Engine<'a> {
             planners: state.clusters().into_iter().map(|cluster| (cluster.clone(), Planner::new(policy))).collect(),
             state,
             outlook: Outlook::default(),
+            learner: Learner::default(),
+            predict_at: workload.measure_from,
             events: BinaryHeap::new(),
             owners: BTreeMap::new(),
             claimed: Vec::new(),
             schedule: Schedule {
                 jobs: vec![Vec::new(); workload.jobs.len()],
                 services: vec![Vec::new(); workload.manifest.services.len()],
+                predictions: Vec::new(),
             },
         })
     }
@@ -142,12 +154,13 @@ impl<'a> Engine<'a> {
         self.state.apply(&Entry { at: self.now, author, command })
     }
 
-    fn submit(&mut self, index: usize) -> Result<(), Refused> {
+    fn submit(&mut self, index: usize) -> Result<JobId, Refused> {
         let (workload, job) = (self.workload, &self.workload.jobs[index]);
         let resumable = job.min_runtime.is_some();
         // The workload's limit counts progress, and a contract's counts an attempt's restart too.
         let restart = if resumable && self.state.policy().preemption() { workload.restart_cost } else { Span::ZERO };
         let spec = JobSpec {
+            name: job.name.clone().unwrap_or_default(),
             program: Program { command: vec!["true".into()], folder: "/".into(), ..Program::default() },
             shape: job.shape.clone(),
             clusters: job.clusters.clone(),
@@ -167,11 +180,49 @@ impl<'a> Engine<'a> {
         });
         let submission = Submission { key: None, spec, environment: Arc::default() };
         match self.apply(author, Command::Submit(Box::new(submission))) {
-            Ok(state::Outcome::Submitted(id)) => drop(self.owners.insert(id, Owner::Job(index))),
+            Ok(state::Outcome::Submitted(id)) => {
+                self.owners.insert(id, Owner::Job(index));
+                Ok(id)
+            }
             Ok(other) => unreachable!("a submission came to {other:?}"),
-            Err(refusal) => return Err(Refused::Job { id: job.id.clone(), refusal }),
+            Err(refusal) => Err(Refused::Job { id: job.id.clone(), refusal }),
         }
-        Ok(())
+    }
+
+    /// What a job's next attempt needs to finish, after `earlier` others.
+    fn time_needed(&self, index: usize, earlier: usize) -> Span {
+        let spans = self.schedule.progress(self.workload, index).take(earlier);
+        let done = spans.fold(Span::ZERO, |sum, (from, until)| sum + until.since(from));
+        let restart = if earlier > 0 { self.workload.restart_cost } else { Span::ZERO };
+        restart + (self.workload.jobs[index].duration - done)
+    }
+
+    fn true_run_times(&self) -> OrdMap<JobId, Span> {
+        let run_time = |&id: &JobId| {
+            let &Owner::Job(index) = self.owners.get(&id)? else { return None };
+            let earlier = self.schedule.jobs[index].len() - usize::from(self.state.running().contains(&id));
+            Some((id, self.time_needed(index, earlier)))
+        };
+        self.state.pending().iter().chain(self.state.running()).filter_map(run_time).collect()
+    }
+
+    /// The planners are at rest, so asking them again decides nothing.
+    fn sample_prediction(&mut self, id: JobId, index: usize) {
+        let waits = self.state.pending().contains(&id) && !self.state.claims().contains_key(&id);
+        if !waits || self.now < self.predict_at || !self.workload.funds(&self.workload.jobs[index]) {
+            return;
+        }
+        let run_times = match self.workload.estimates {
+            Estimates::None => OrdMap::new(),
+            Estimates::Learned => self.learner.run_times(&self.state, self.now),
+            Estimates::Perfect => self.true_run_times(),
+        };
+        let outlook = Outlook { run_times, ..self.outlook.clone() };
+        let starts = self.planners.iter_mut().filter_map(|(cluster, planner)| {
+            planner.plan(&self.state, cluster, &outlook, self.now).waiting.reason(id)?.expected_start
+        });
+        self.schedule.predictions.push((index, starts.min()));
+        self.predict_at = self.now + PREDICT_EVERY;
     }
 
     /// Lets the planners take turns until none has anything to add. Returns when the first wants to be woken.
@@ -248,12 +299,7 @@ impl<'a> Engine<'a> {
                 self.schedule.services[service].push(run);
                 self.events.push(Reverse((self.now + services[service].warmup, attempt.id, Event::Ready)));
             } else if let Owner::Job(index) = self.owners[&id] {
-                let done = self
-                    .schedule
-                    .progress(self.workload, index)
-                    .fold(Span::ZERO, |sum, (from, until)| sum + until.since(from));
-                let restart = if attempt.id.number > 1 { self.workload.restart_cost } else { Span::ZERO };
-                let end = self.now + restart + (self.workload.jobs[index].duration - done);
+                let end = self.now + self.time_needed(index, self.schedule.jobs[index].len());
                 self.schedule.jobs[index].push(run);
                 if attempt.ranks.len() > 1 {
                     self.report(attempt.id, Observed::Running { ready: false });

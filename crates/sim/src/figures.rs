@@ -1,7 +1,7 @@
 //! How well a schedule served its workload. `docs/simulating.md` defines each figure.
 
 use serde::Serialize;
-use slotwise_model::Span;
+use slotwise_model::{Span, Timestamp};
 
 use crate::{BudgetDelivery, Ending, Job, Schedule, ServiceDelivery, Workload};
 
@@ -26,14 +26,18 @@ pub struct Figures {
     pub multi_node_pace: Option<f64>,
     pub multi_node_wait_p50_s: Option<u64>,
     pub multi_node_wait_p90_s: Option<u64>,
+    pub starts_predicted: Option<f64>,
+    pub start_error_p50_s: Option<u64>,
+    pub start_error_p90_s: Option<u64>,
     pub services: Vec<ServiceDelivery>,
     pub budgets: Vec<BudgetDelivery>,
 }
 
-/// The longest stay in the queue of each of some funded jobs, ascending.
+/// A time for each of some funded jobs, ascending.
 pub(crate) struct Waits(Vec<Span>);
 
 impl Waits {
+    /// Each one's longest stay in the queue.
     pub fn of(workload: &Workload, schedule: &Schedule, counts: impl Fn(&Job) -> bool) -> Self {
         let measured = |job: &Job| (workload.measure_from..workload.end).contains(&job.submit);
         let jobs =
@@ -42,6 +46,18 @@ impl Waits {
         let mut waits: Vec<Span> = jobs.filter_map(longest).collect();
         waits.sort_unstable();
         Self(waits)
+    }
+
+    /// How far from its predicted start each sampled job started, or is known to by the end.
+    fn beside_predictions(workload: &Workload, schedule: &Schedule) -> Self {
+        let error = |&(job, predicted): &(usize, Option<Timestamp>)| {
+            let started = schedule.jobs[job].first().map(|run| run.start);
+            let (predicted, started) = (predicted?, started.unwrap_or(workload.end.max(predicted?)));
+            Some(started.max(predicted).since(started.min(predicted)))
+        };
+        let mut errors: Vec<Span> = schedule.predictions.iter().filter_map(error).collect();
+        errors.sort_unstable();
+        Self(errors)
     }
 
     pub fn count(&self) -> usize {
@@ -92,6 +108,7 @@ impl Figures {
         let value: f64 = jobs().map(|(index, job)| f64::from(job.priority.get()) * progress((index, job))).sum();
         let [all, debug, gangs] =
             [|_: &Job| true, Job::is_debug, Job::is_gang].map(|counts| Waits::of(workload, schedule, counts));
+        let errors = Waits::beside_predictions(workload, schedule);
         Self {
             utilization: ratio(jobs().map(progress).sum::<f64>() + served, capacity).unwrap_or(0.0),
             occupancy: ratio(held, capacity).unwrap_or(0.0),
@@ -120,6 +137,9 @@ impl Figures {
             multi_node_pace: pace(true),
             multi_node_wait_p50_s: gangs.seconds(0.5),
             multi_node_wait_p90_s: gangs.seconds(0.9),
+            starts_predicted: ratio(errors.count() as f64, schedule.predictions.len() as f64),
+            start_error_p50_s: errors.seconds(0.5),
+            start_error_p90_s: errors.seconds(0.9),
             services,
             budgets,
         }
@@ -157,6 +177,9 @@ impl Figures {
             ("multi-node wait, p90", wait(self.multi_node_wait_p90_s)),
             ("single-node pace", pace(self.single_node_pace)),
             ("multi-node pace", pace(self.multi_node_pace)),
+            ("starts predicted", percent(self.starts_predicted)),
+            ("error of a predicted start, median", wait(self.start_error_p50_s)),
+            ("error of a predicted start, p90", wait(self.start_error_p90_s)),
         ]
     }
 }

@@ -4,6 +4,7 @@
 mod bins;
 mod delivery;
 mod engine;
+mod estimates;
 mod figures;
 pub mod report;
 mod schedule;
@@ -13,6 +14,7 @@ mod workload_file;
 
 pub use delivery::{BudgetDelivery, ServiceDelivery};
 pub use engine::{Outcome, Refused, simulate};
+pub use estimates::Estimates;
 pub use figures::Figures;
 pub use schedule::{Ending, Run, Schedule};
 pub use slotwise_planner::live::Strategy;

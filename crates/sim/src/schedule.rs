@@ -13,6 +13,8 @@ pub struct Schedule {
     pub jobs: Vec<Vec<Run>>,
     /// The replicas of each of its services, in order of their start.
     pub services: Vec<Vec<Run>>,
+    /// A sample of the jobs that had to wait, each with the start that it was told to expect when it was submitted.
+    pub predictions: Vec<(usize, Option<Timestamp>)>,
 }
 
 /// An attempt of a job, or a replica of a service.

@@ -20,12 +20,25 @@ const STEPS: usize = 48;
 const STEP: (Span, Span) = (Span::from_millis(10), Span::from_mins(30));
 /// The end of the horizon is worth a tenth of its start: most of a plan is overtaken by events.
 const DECAY: f64 = 0.953;
-/// Jobs further back would only be planned for a future that will not happen.
-const JOBS_MAX: usize = 48;
 /// The last job laid out weighs 1, and the first this much.
 const WEIGHT_MAX: f64 = 10.0;
 /// A fraction of a millisecond. The line's order is the larger part of the answer.
 const EFFORT: Effort = Effort(30_000);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// Goes by limits and contracts: on real traces, not even the true run times start jobs much better.
+    Start,
+    /// Goes by estimates too.
+    Predict,
+}
+
+impl Purpose {
+    /// Jobs far back are planned for a future that will not happen, but a guess at their start is better than none.
+    fn jobs_max(self) -> usize {
+        if self == Self::Start { 48 } else { 1000 }
+    }
+}
 
 /// Where the last search put the jobs that it did not start. The next starts from there.
 #[derive(Debug, Default)]
@@ -50,7 +63,7 @@ impl<'a> Pass<'a> {
     /// Starts the jobs that the search puts at the start of the horizon, where the finer rules allow it too.
     pub fn start_by_layout(&mut self, fronts: Vec<Front<'a>>, last: &mut LastLayout) {
         let now = self.draft.scene.now;
-        let layout = self.lay_out(fronts, last);
+        let layout = self.lay_out(fronts, Purpose::Start, last);
         *last = LastLayout { seats: BTreeMap::new(), stale_at: now + layout.step };
         for (ask, ticket, start, gpus) in layout.jobs {
             let blocks = gpus.iter().map(|gpus| (gpus.node, GpuSet::from_bits(gpus.mask)));
@@ -61,14 +74,14 @@ impl<'a> Pass<'a> {
         }
     }
 
-    pub fn lay_out(&self, fronts: Vec<Front<'a>>, last: &LastLayout) -> Layout<'a> {
-        let (now, jobs) = (self.draft.scene.now, self.next_in_line(fronts));
-        let length = |ask: &Ask, job| ask.terms.firm().min(self.run_time(job));
+    pub fn lay_out(&self, fronts: Vec<Front<'a>>, purpose: Purpose, last: &LastLayout) -> Layout<'a> {
+        let (now, jobs) = (self.draft.scene.now, self.next_in_line(fronts, purpose.jobs_max()));
+        let length = |ask: &Ask, job| ask.terms.firm().min(self.run_time(job, purpose));
         let held_for = self
             .draft
             .seats()
             .filter(|seat| seat.tenant.replica.is_none())
-            .map(|seat| self.expected_end(seat).since(now));
+            .map(|seat| self.expected_end(seat, purpose).since(now));
         let longest = held_for
             .chain(jobs.iter().map(|&(ask, ticket)| length(ask, ticket.job)))
             .filter(|&span| span < Span::FOREVER)
@@ -81,10 +94,10 @@ impl<'a> Pass<'a> {
             DECAY,
             self.draft.sites.iter().map(|site| site.node.spec.gpus.max(1) as usize).collect(),
         );
-        self.describe_settled(&mut problem, grid);
+        self.describe_settled(&mut problem, grid, purpose);
         for (place, &(ask, ticket)) in jobs.iter().enumerate() {
             let shape = horizon::Shape::Blocks { nodes: ask.shape.nodes as usize, gpus: ask.shape.gpus as usize };
-            let weight = WEIGHT_MAX.powf(1.0 - place as f64 / JOBS_MAX as f64);
+            let weight = WEIGHT_MAX.powf(1.0 - place as f64 / jobs.len().max(Purpose::Start.jobs_max()) as f64);
             let previous = last
                 .seats
                 .get(&ticket.job)
@@ -101,10 +114,10 @@ impl<'a> Pass<'a> {
     }
 
     /// The funded jobs with GPUs and no reservation, in the order in which they would start if each could.
-    fn next_in_line(&self, mut fronts: Vec<Front<'a>>) -> Vec<(&'a Ask, Ticket)> {
+    fn next_in_line(&self, mut fronts: Vec<Front<'a>>, jobs_max: usize) -> Vec<(&'a Ask, Ticket)> {
         fronts.retain(|front| !front.ask.terms.is_free() && front.ask.shape.gpus > 0);
         let (mut standings, mut turns, mut jobs) = (self.draft.standings.clone(), self.turns.clone(), Vec::new());
-        while jobs.len() < JOBS_MAX {
+        while jobs.len() < jobs_max {
             let order = Order { scene: self.draft.scene, ranks: standings.ranks(), turns: &turns };
             let Some(index) = order.first(&fronts, |_| false) else { break };
             let Front { ask, ticket, .. } = fronts[index];
@@ -119,7 +132,7 @@ impl<'a> Pass<'a> {
     }
 
     /// What runs, what is reserved, what is out of service, and the services.
-    fn describe_settled(&self, problem: &mut Problem, grid: Grid) {
+    fn describe_settled(&self, problem: &mut Problem, grid: Grid, purpose: Purpose) {
         let mut close = |node: usize, mask: u64, from: Timestamp, until: Timestamp| {
             let steps = grid.steps_until(from + Span::from_millis(1)).saturating_sub(1)..grid.steps_until(until);
             problem.unavailable.extend((mask != 0).then_some(Unavailable { gpus: Gpus { node, mask }, steps }));
@@ -128,13 +141,13 @@ impl<'a> Pass<'a> {
             let all = GpuSet::block(0, site.node.spec.gpus.max(1));
             close(index, (all - site.usable.gpus).bits(), grid.now, Timestamp::NEVER);
             for seat in site.seats.iter().filter(|seat| seat.tenant.replica.is_none()) {
-                close(index, (seat.resources.gpus & all).bits(), grid.now, self.expected_end(seat));
+                close(index, (seat.resources.gpus & all).bits(), grid.now, self.expected_end(seat, purpose));
             }
         }
         for promise in self.draft.promises.iter().filter(|promise| !promise.is_free) {
             let firm = self.line.place(promise.job).map_or(Span::ZERO, |(ask, _)| ask.terms.firm());
             for (site, held) in &promise.blocks {
-                close(*site, held.gpus.bits(), promise.at, promise.at + firm.min(self.run_time(promise.job)));
+                close(*site, held.gpus.bits(), promise.at, promise.at + firm.min(self.run_time(promise.job, purpose)));
             }
         }
         for need in &self.needs {
@@ -173,24 +186,26 @@ impl<'a> Pass<'a> {
         })
     }
 
-    pub fn run_time(&self, job: JobId) -> Span {
-        self.draft.scene.outlook.run_times.get(&job).copied().unwrap_or(Span::FOREVER)
+    pub fn run_time(&self, job: JobId, purpose: Purpose) -> Span {
+        let estimate = self.draft.scene.outlook.run_times.get(&job).filter(|_| purpose == Purpose::Predict);
+        estimate.copied().unwrap_or(Span::FOREVER)
     }
 
     /// Never now: only what is idle may be laid out from the first step.
-    pub fn expected_end(&self, seat: &Seat) -> Timestamp {
+    pub fn expected_end(&self, seat: &Seat, purpose: Purpose) -> Timestamp {
         let now = self.draft.scene.now;
         let end = match seat.phase {
             Phase::Leaving { by } => by,
             _ if seat.tenant.terms.is_free() => now,
-            _ => self.natural_end(seat),
+            _ => self.natural_end(seat, purpose),
         };
         end.max(now + Span::from_millis(1))
     }
 
     /// If nothing preempts it.
-    pub fn natural_end(&self, Seat { tenant, .. }: &Seat) -> Timestamp {
-        let estimated = Some(tenant.since + self.run_time(tenant.job())).filter(|&end| end > self.draft.scene.now);
+    pub fn natural_end(&self, Seat { tenant, .. }: &Seat, purpose: Purpose) -> Timestamp {
+        let estimated =
+            Some(tenant.since + self.run_time(tenant.job(), purpose)).filter(|&end| end > self.draft.scene.now);
         tenant.limit_at().min(estimated.unwrap_or(Timestamp::NEVER))
     }
 }

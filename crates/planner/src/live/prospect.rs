@@ -6,6 +6,7 @@ use slotwise_model::{BudgetPath, JobId, NodeName, Priority, Span, Timestamp};
 use slotwise_state::{Decision, Standings};
 
 use super::{
+    layout::Purpose,
     line::{Ask, Ticket},
     order::{Front, Order},
     pass::Pass,
@@ -156,7 +157,11 @@ impl<'a> Pass<'a> {
         for site in self.draft.sites.iter().filter(|site| site.suits(&ask.shape)) {
             free_at.extend(site.loose().gpus.iter().map(|_| Reverse(now)));
             for seat in site.staying().filter(|seat| seat.tenant.replica.is_none()) {
-                let end = if ask.terms.is_free() { self.natural_end(seat) } else { self.expected_end(seat) };
+                let end = if ask.terms.is_free() {
+                    self.natural_end(seat, Purpose::Predict)
+                } else {
+                    self.expected_end(seat, Purpose::Predict)
+                };
                 free_at.extend(seat.resources.gpus.iter().map(|_| Reverse(end)));
             }
         }
@@ -164,7 +169,7 @@ impl<'a> Pass<'a> {
             |free_at: &mut BinaryHeap<_>, gpus| (0..gpus).filter_map(|_| free_at.pop()).last().map(|Reverse(at)| at);
         for &(theirs, ticket) in before {
             let gpus = (theirs.shape.total_gpus() as usize).min(free_at.len());
-            let length: Span = theirs.terms.time_limit.min(self.run_time(ticket.job));
+            let length: Span = theirs.terms.time_limit.min(self.run_time(ticket.job, Purpose::Predict));
             let end = take(&mut free_at, gpus).unwrap_or(now) + length;
             free_at.extend(std::iter::repeat_n(Reverse(end), gpus));
         }

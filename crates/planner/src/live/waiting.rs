@@ -12,7 +12,7 @@ use slotwise_state::{Job, Maintenance, State};
 
 use super::{
     Outlook, Scene, Strategy,
-    layout::LastLayout,
+    layout::{LastLayout, Purpose},
     line::{Ask, Ticket},
     order::{Front, Turns},
     pass::Pass,
@@ -155,7 +155,7 @@ impl Pass<'_> {
             let obstacle = self.obstacle(ask, first);
             found.extend(tickets.map(|ticket| (ticket.job, Waiting::unplanned(obstacle.clone()))));
         }
-        let layout = self.lay_out(Front::all(self.line), &LastLayout::default());
+        let layout = self.lay_out(Front::all(self.line), Purpose::Predict, &LastLayout::default());
         for (_, ticket, start, gpus) in layout.jobs.into_iter().filter(|&(_, _, start, _)| start > now) {
             let planned = gpus.iter().map(|gpus| self.draft.sites[gpus.node].node.name.clone()).collect();
             found

@@ -13,7 +13,9 @@ use super::{
     jobs::{submission, warnings},
     predictions::reasons,
 };
-use crate::{estimator::estimate, json, office::Office};
+use slotwise_planner::live::run_times::estimate;
+
+use crate::{json, office::Office};
 
 /// Each takes several passes of the planner, and must leave the real ones their cores.
 static INQUIRIES: Semaphore = Semaphore::const_new(2);

@@ -5,16 +5,15 @@ use std::time::Duration;
 use axum::Json;
 use slotwise_forecast::runtime::memory_shortfall;
 use slotwise_model::{JobId, Span};
-use slotwise_planner::live::{Obstacle, Reasons, Waiting};
+use slotwise_planner::live::{
+    Obstacle, Reasons, Waiting,
+    run_times::{described, estimate},
+};
 use slotwise_state::{Job, State};
 use tokio::{task::spawn_blocking, time::timeout};
 
 use super::{Answer, Caller};
-use crate::{
-    estimator::{described, estimate},
-    json,
-    office::Office,
-};
+use crate::{json, office::Office};
 
 /// A submission is never held up for longer than this.
 const PREDICTION_PATIENCE: Duration = Duration::from_millis(200);

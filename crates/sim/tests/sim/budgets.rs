@@ -41,16 +41,20 @@ fn a_parked_job_costs_its_own_team_alone() {
 
 #[test]
 fn a_14_day_job_on_16_nodes_within_its_share_is_97_percent_productive() {
-    let mut workload = with_budgets(cluster(32, "17d"), &[("a", 2.0), ("b", 1.0), ("c", 1.0)]);
+    let mut workload = with_budgets(cluster(32, "18d"), &[("a", 2.0), ("b", 1.0), ("c", 1.0)]);
     workload.jobs.push(Job {
         shape: Shape { nodes: 16, gpus: 8, ..Shape::default() },
         min_runtime: Some(parse("8h")),
         budget: Some(parse("a")),
-        ..Job::new("large", at("2d"), 8, parse("14d"))
+        ..Job::new("large", at("3d"), 8, parse("14d"))
     });
-    (1..).zip(["b", "c"]).for_each(|(seed, team)| add_jobs(&mut workload, seed, 160.0, Some(team)));
+    (1..).zip(["b", "c"]).for_each(|(seed, team)| add_jobs(&mut workload, seed, 32.0, Some(team)));
+    // The two ask for more than the whole cluster, in a few long jobs because those are quick to simulate.
+    for job in &mut workload.jobs[1..] {
+        (job.duration, job.time_limit) = (Span::from_millis(5 * job.duration.as_millis()), Span::FOREVER);
+    }
     let runs = run(&workload).schedule.jobs.swap_remove(0);
-    let productive = 14.0 * 86_400.0 / runs.last().unwrap().end.since(at("2d")).as_secs_f64();
+    let productive = 14.0 * 86_400.0 / runs.last().unwrap().end.since(at("3d")).as_secs_f64();
     println!("{:.1}% productive from its submission, in {} attempt(s)", 100.0 * productive, runs.len());
     assert!(productive >= 0.97 && runs.len() == 1);
 }

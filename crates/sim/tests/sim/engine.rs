@@ -1,5 +1,5 @@
 use slotwise_model::{Span, Timestamp};
-use slotwise_sim::{Ending, Job, Schedule, Strategy, Workload, simulate};
+use slotwise_sim::{Ending, Estimates, Job, Schedule, Strategy, Workload, simulate, simulated_node};
 use slotwise_state::testing::parse;
 
 use crate::workloads::{add_jobs, add_service, at, cluster, run, service, with_budgets};
@@ -69,4 +69,17 @@ fn lending_beats_both_rivals_which_preempt_nothing() {
     assert_eq!((backfill.preemptions, fifo.preemptions), (0, 0));
     assert!(fifo.utilization < backfill.utilization && backfill.utilization <= backfill.peak_reservation_ceiling);
     assert!(horizon.utilization > horizon.peak_reservation_ceiling + 0.05 && horizon.demand_served > Some(0.99));
+}
+
+#[test]
+fn habits_predict_starts_that_limits_miss() {
+    let mut workload = Workload { measure_from: at("3d"), nodes: vec![simulated_node(1)], ..cluster(1, "6d") };
+    let pair = |round: i64| [0, 10].map(|minutes| at("0") + Span::from_mins(round * 300 + minutes));
+    for submit in (0..28).flat_map(pair) {
+        let job = Job::new(workload.jobs.len(), submit, 1, parse("2h"));
+        workload.jobs.push(Job { time_limit: parse("12h"), ..job });
+    }
+    let [none, learned, perfect] = [Estimates::None, Estimates::Learned, Estimates::Perfect]
+        .map(|estimates| run(&Workload { estimates, ..workload.clone() }).figures.start_error_p90_s.unwrap());
+    assert!(none == 10 * 3600 && learned < 1800 && perfect < 1800, "{none} {learned} {perfect}");
 }

@@ -25,6 +25,9 @@ pub struct Args {
     /// Run the other policies too, and set their figures beside it
     #[arg(long)]
     compare: bool,
+    /// The run times that predicted starts go by
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Estimates::Learned)]
+    estimates: Estimates,
     /// Write what ran where and when under `--policy`
     #[arg(long, value_name = "FILE.csv")]
     schedule: Option<PathBuf>,
@@ -34,6 +37,16 @@ pub struct Args {
     /// Print the figures as JSON
     #[arg(long)]
     json: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Estimates {
+    /// Only limits and contracts
+    None,
+    /// What it learns from the jobs that have ended, as on a live control plane
+    Learned,
+    /// The true durations, which no real scheduler knows
+    Perfect,
 }
 
 #[derive(Serialize)]
@@ -47,7 +60,12 @@ struct Json<'a> {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let workload = Workload::read(&args.workload)?;
+    let estimates = match args.estimates {
+        Estimates::None => slotwise_sim::Estimates::None,
+        Estimates::Learned => slotwise_sim::Estimates::Learned,
+        Estimates::Perfect => slotwise_sim::Estimates::Perfect,
+    };
+    let workload = Workload { estimates, ..Workload::read(&args.workload)? };
     for path in [&args.schedule, &args.report].into_iter().flatten() {
         check_output(path, &workload).with_context(|| cannot_write(path))?;
     }

@@ -17,7 +17,7 @@ fn the_policies_are_set_side_by_side() {
         (&"horizon".into(), &3600.into())
     );
     assert!(folder.read("out.csv").ends_with("c,1,0,0 1 2 3,7200,9000,finished\n"));
-    assert!(folder.run("simulate w.toml --compare").0.contains("HORIZON  BACKFILL    FIFO"));
+    assert!(folder.run("simulate w.toml --compare").0.replace(' ', "").contains("FIGUREHORIZONBACKFILLFIFO"));
 }
 
 #[test]
