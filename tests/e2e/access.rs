@@ -26,6 +26,11 @@ const READERS: &str = "viewer ann bob operator admin";
 /// A route, a call of it, and who may make that call. Those that remove something come last.
 #[rustfmt::skip]
 const ROUTES: &[(&str, &str, &str, &str)] = &[
+    ("GET /", "/", "", ANYONE),
+    ("GET /dashboard/{file}", "/dashboard/main.js", "", ANYONE),
+    ("GET /v1/openapi.json", "/v1/openapi.json", "", ANYONE),
+    ("GET /v1/timeline", "/v1/timeline", "", READERS),
+    ("GET /v1/services/{name}/forecast", "/v1/services/chat/forecast", "", READERS),
     ("GET /metrics", "/metrics", "", ANYONE),
     ("GET /healthz", "/healthz", "", ANYONE),
     ("GET /readyz", "/readyz", "", ANYONE),

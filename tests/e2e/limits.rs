@@ -92,7 +92,7 @@ fn oversized_truncated_garbled_and_stalled_requests_and_frames_are_refused() {
     });
     block_on(join(join_all(plain), join_all(secured)));
 
-    for body in ["[".repeat(100_000), "{".into(), r#"{"command": 1e999}"#.into()] {
+    for body in ["[".repeat(100_000), "{".into(), r#"[["true"]]"#.into(), r#"{"command": 1e999}"#.into()] {
         assert!([400, 422].contains(&http(&api, "POST", "/v1/jobs", &token, &body).0));
     }
     assert!(!plane.read("replica-1.log").contains("panicked") && plane.list("jobs --all").len() == 1);

@@ -8,6 +8,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use futures::future::join_all;
 use openraft::{ChangeMembers, Instant as _};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slotwise_model::{ControlPlaneId, ReplicaName};
 use slotwise_rpc::{Declined, Link, within};
@@ -48,8 +49,9 @@ pub struct Standing {
     pub lag: u64,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(rename = "ReplicaRole")]
 pub enum Role {
     Leader,
     Follower,

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, fmt, marker::PhantomData, str::FromStr};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{AttemptId, GpuSet, ParseError, text::Typed};
@@ -21,7 +22,7 @@ pub enum Fault {
 }
 
 /// Whose fault it is, which decides what is done. Each does all that the one before it does.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum FaultClass {
     Ignore,

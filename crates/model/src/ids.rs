@@ -2,13 +2,14 @@
 
 use std::{fmt, marker::PhantomData, str::FromStr, sync::Arc};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::Digest as _;
 
 use crate::text::{ParseError, Typed};
 
 /// Counts up from 1, and is never given out twice.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct JobId(pub u64);
 
 /// One run of a job. A requeue makes another.

@@ -17,6 +17,7 @@ mod pattern;
 mod policy;
 mod resources;
 mod role;
+mod schemas;
 mod service;
 mod text;
 mod time;

@@ -1,12 +1,13 @@
 //! Real-time inference: one `[[services]]` table.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     BudgetPath, ClusterName, Cpus, Environment, GpuType, Image, Memory, Priority, Program, ServiceName, Shape, Span,
 };
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ServiceSpec {
     pub name: ServiceName,
@@ -62,7 +63,7 @@ pub struct ServiceSpec {
 }
 
 /// How to read demand from a replica's own Prometheus metrics.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Scrape {
     pub preset: Option<Preset>,
@@ -82,7 +83,7 @@ pub struct Scrape {
     pub port_offset: u16,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Preset {
     Vllm,

@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slotwise_model::{
     Assignments, AttemptId, ControlPlaneId, Fault, Foundling, Memory, NodeName, NodeSpec, Principal, Report, Span,
@@ -142,7 +143,7 @@ pub enum Declined {
     Restored,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Stream {
     /// With standard error too, unless the job keeps that apart.

@@ -1,6 +1,7 @@
 //! The HTTP API: its routes, who is calling, and what an error looks like.
 
 mod access;
+mod body;
 mod budgets;
 mod endpoints;
 mod events;
@@ -8,11 +9,13 @@ mod explanations;
 mod fleet;
 mod health;
 mod jobs;
+mod openapi;
 mod operations;
 mod output;
 mod predictions;
 mod queue;
 mod services;
+mod timeline;
 mod usage;
 
 use std::{sync::Arc, time::Duration};
@@ -31,8 +34,11 @@ use slotwise_consensus::Unavailable;
 use slotwise_model::{Role, Timestamp};
 use slotwise_rpc::Token;
 use slotwise_state::{Author, Command, Job, Outcome, Refusal, State};
+use tower_http::cors::CorsLayer;
 
+use self::openapi::{Operation, Signature};
 use crate::{
+    dashboard,
     https::{self, BODY_BYTES_MAX},
     json::Problem,
     office::Office,
@@ -40,91 +46,109 @@ use crate::{
     telemetry,
 };
 
-/// A method, a path and their handler.
-struct Route(&'static str, &'static str, MethodRouter<Replica>);
+struct Route {
+    method: &'static str,
+    path: &'static str,
+    summary: &'static str,
+    handler: MethodRouter<Replica>,
+    describe: Option<fn(&mut Operation)>,
+}
 
 /// Every route there is. The table of who may call what, in `tests/e2e/access.rs`, must have a row for each.
 fn routes() -> Vec<Route> {
     vec![
-        get("/metrics", telemetry::render),
-        get("/healthz", operations::health),
-        get("/readyz", operations::readiness),
-        get("/v1/leader", fleet::leader),
-        get("/v1/status", fleet::status),
-        get("/v1/me", access::me),
-        get("/v1/tokens", access::tokens),
-        post("/v1/tokens", access::issue_token),
-        delete("/v1/tokens/{user}", access::revoke_tokens),
-        delete("/v1/tokens/{user}/{name}", access::revoke_tokens),
-        post("/v1/join-tokens", access::issue_join_token),
-        get("/v1/audit", access::audit),
-        post("/v1/apply", fleet::apply),
-        get("/v1/nodes", fleet::nodes),
-        delete("/v1/nodes/{name}", fleet::delete_node),
-        post("/v1/nodes/{name}/drain", fleet::drain),
-        post("/v1/nodes/{name}/undrain", fleet::undrain),
-        post("/v1/nodes/{name}/declare-lost", fleet::declare_lost),
-        post("/v1/nodes/{name}/inject", health::inject),
-        post("/v1/nodes/{name}/revoke", access::revoke_node),
-        post("/v1/nodes/{name}/vouch", access::let_vouch),
-        post("/v1/replicas/{name}/lead", operations::lead),
-        delete("/v1/replicas/{name}", operations::remove_replica),
-        post("/v1/backups", operations::backup),
-        post("/v1/clusters/{name}/pause", operations::pause),
-        post("/v1/clusters/{name}/resume", operations::resume),
-        get("/v1/maintenance", operations::windows),
-        post("/v1/maintenance", operations::set_window),
-        delete("/v1/maintenance/{name}", operations::remove_window),
-        get("/v1/jobs", queue::list),
-        post("/v1/jobs", jobs::submit),
-        post("/v1/jobs/preview", explanations::preview),
-        post("/v1/jobs/cancel", queue::cancel),
-        post("/v1/jobs/hold", queue::hold),
-        post("/v1/jobs/release", queue::release),
-        post("/v1/jobs/prioritize", queue::prioritize),
-        get("/v1/jobs/{id}", jobs::show),
-        post("/v1/jobs/{id}/protect", jobs::protect),
-        get("/v1/jobs/{id}/environment", jobs::environment),
-        get("/v1/jobs/{id}/output", output::read),
-        post("/v1/jobs/{id}/input", output::write),
-        get("/v1/jobs/{id}/explanation", explanations::explain),
-        get("/v1/arrays/{id}", queue::array),
-        get("/v1/events", events::list),
-        get("/v1/runs", predictions::past_runs),
-        get("/v1/services", services::list),
-        delete("/v1/services/{name}", services::delete),
-        get("/v1/services/{name}/demand", services::demand),
-        post("/v1/services/{name}/demand", services::push_demand),
-        get("/v1/endpoints", endpoints::plain),
-        get("/v1/endpoints/prometheus", endpoints::prometheus),
-        get("/v1/endpoints/traefik", endpoints::traefik),
-        get("/v1/budgets", budgets::list),
-        delete("/v1/budgets/{*name}", budgets::delete),
-        get("/v1/usage", usage::report),
+        page("/", dashboard::index),
+        page("/dashboard/{file}", dashboard::file),
+        page("/v1/openapi.json", openapi::describe),
+        get("/metrics", telemetry::render, "Prometheus metrics of this replica"),
+        get("/healthz", operations::health, "Whether this replica is running"),
+        get("/readyz", operations::readiness, "Whether it hears a leader, and is up to date"),
+        get("/v1/leader", fleet::leader, "Succeeds only on the working leader"),
+        get("/v1/status", fleet::status, "The replicas, and totals"),
+        get("/v1/me", access::me, "Whom the token speaks for"),
+        get("/v1/tokens", access::tokens, "Your tokens or, for an admin, everyone's"),
+        post("/v1/tokens", access::issue_token, "Make a token, in place of any namesake"),
+        delete("/v1/tokens/{user}", access::revoke_tokens, "Revoke a user's tokens"),
+        delete("/v1/tokens/{user}/{name}", access::revoke_tokens, "Revoke a token"),
+        post("/v1/join-tokens", access::issue_join_token, "Make a token with which agents join"),
+        get("/v1/audit", access::audit, "A page of who changed what"),
+        post("/v1/apply", fleet::apply, "Set the policy, budgets and services"),
+        get("/v1/nodes", fleet::nodes, "Nodes and their GPUs"),
+        delete("/v1/nodes/{name}", fleet::delete_node, "Forget a node"),
+        post("/v1/nodes/{name}/drain", fleet::drain, "Empty a node as contracts run out"),
+        post("/v1/nodes/{name}/undrain", fleet::undrain, "Return a node to service"),
+        post("/v1/nodes/{name}/declare-lost", fleet::declare_lost, "Give up on a silent node's jobs"),
+        post("/v1/nodes/{name}/inject", health::inject, "Raise a fault on a simulated GPU"),
+        post("/v1/nodes/{name}/revoke", access::revoke_node, "Shut a node out"),
+        post("/v1/nodes/{name}/vouch", access::let_vouch, "Say whether users may log in at a node"),
+        post("/v1/replicas/{name}/lead", operations::lead, "Hand leadership to a replica"),
+        delete("/v1/replicas/{name}", operations::remove_replica, "Remove a replica"),
+        post("/v1/backups", operations::backup, "The whole state, to restore from"),
+        post("/v1/clusters/{name}/pause", operations::pause, "Start nothing more in a cluster"),
+        post("/v1/clusters/{name}/resume", operations::resume, "End a pause"),
+        get("/v1/maintenance", operations::windows, "Maintenance windows"),
+        post("/v1/maintenance", operations::set_window, "Make or change a window"),
+        delete("/v1/maintenance/{name}", operations::remove_window, "Remove a window"),
+        get("/v1/jobs", queue::list, "A page of jobs"),
+        post("/v1/jobs", jobs::submit, "Submit a job, or an array"),
+        post("/v1/jobs/preview", explanations::preview, "What would become of a submission"),
+        post("/v1/jobs/cancel", queue::cancel, "Cancel jobs"),
+        post("/v1/jobs/hold", queue::hold, "Keep jobs from starting"),
+        post("/v1/jobs/release", queue::release, "End a hold"),
+        post("/v1/jobs/prioritize", queue::prioritize, "Change jobs' priority"),
+        get("/v1/jobs/{id}", jobs::show, "A job and its attempts"),
+        post("/v1/jobs/{id}/protect", jobs::protect, "Lengthen a job's protection"),
+        get("/v1/jobs/{id}/environment", jobs::environment, "A job's environment"),
+        get("/v1/jobs/{id}/output", output::read, "Up to 1 MiB of a job's output"),
+        post("/v1/jobs/{id}/input", output::write, "Type at a job's terminal"),
+        get("/v1/jobs/{id}/explanation", explanations::explain, "Why a job is as it is"),
+        get("/v1/arrays/{id}", queue::array, "An array, summed up"),
+        get("/v1/events", events::list, "A page of what has happened"),
+        get("/v1/runs", predictions::past_runs, "The past jobs that estimates learn from"),
+        get("/v1/services", services::list, "Services and their replicas"),
+        delete("/v1/services/{name}", services::delete, "Stop and forget a service"),
+        get("/v1/services/{name}/demand", services::demand, "A service's history of demand"),
+        post("/v1/services/{name}/demand", services::push_demand, "Tell a service its demand"),
+        get("/v1/services/{name}/forecast", services::forecast, "A service's demand against its forecast"),
+        get("/v1/timeline", timeline::show, "A cluster's GPUs over time"),
+        get("/v1/endpoints", endpoints::plain, "Where ready replicas listen"),
+        get("/v1/endpoints/prometheus", endpoints::prometheus, "The same, for Prometheus's discovery"),
+        get("/v1/endpoints/traefik", endpoints::traefik, "The same, for Traefik's provider"),
+        get("/v1/budgets", budgets::list, "How each budget stands"),
+        delete("/v1/budgets/{*name}", budgets::delete, "Remove a budget"),
+        get("/v1/usage", usage::report, "GPU time by period, budget and user"),
     ]
 }
 
-fn get<T: 'static>(path: &'static str, handler: impl Handler<T, Replica>) -> Route {
-    Route("GET", path, routing::get(handler))
+macro_rules! methods {
+    ($($name:ident $method:literal),*) => {$(
+        fn $name<H, T: 'static, Arguments>(path: &'static str, handler: H, summary: &'static str) -> Route
+        where
+            H: Handler<T, Replica> + Signature<Arguments>,
+        {
+            Route { method: $method, path, summary, handler: routing::$name(handler), describe: Some(H::describe) }
+        }
+    )*};
 }
+methods!(get "GET", post "POST", delete "DELETE");
 
-fn post<T: 'static>(path: &'static str, handler: impl Handler<T, Replica>) -> Route {
-    Route("POST", path, routing::post(handler))
-}
-
-fn delete<T: 'static>(path: &'static str, handler: impl Handler<T, Replica>) -> Route {
-    Route("DELETE", path, routing::delete(handler))
+/// No part of the API's description.
+fn page<T: 'static>(path: &'static str, handler: impl Handler<T, Replica>) -> Route {
+    Route { method: "GET", path, summary: "", handler: routing::get(handler), describe: None }
 }
 
 /// Like `GET /v1/jobs/{id}`.
 pub fn route_names() -> Vec<String> {
-    routes().into_iter().map(|Route(method, path, _)| format!("{method} {path}")).collect()
+    routes().into_iter().map(|Route { method, path, .. }| format!("{method} {path}")).collect()
 }
 
 pub(crate) fn router(replica: Replica) -> Router {
-    let router =
-        routes().into_iter().fold(Router::new(), |router, Route(_, path, handler)| router.route(path, handler));
-    https::limited(router).layer(map_response(errors_as_json)).with_state(replica)
+    // A dashboard from one replica calls another. No page gains by this, since a browser sends no token by itself.
+    let from_any_page = CorsLayer::permissive()
+        .allow_headers([header::AUTHORIZATION, header::CONTENT_TYPE])
+        .max_age(Duration::from_secs(3600));
+    let router = routes().into_iter().fold(Router::new(), |router, route| router.route(route.path, route.handler));
+    https::limited(router).layer(map_response(errors_as_json)).layer(from_any_page).with_state(replica)
 }
 
 type Answer<T> = Result<Json<T>, ApiError>;

@@ -77,10 +77,12 @@ async fn forecast(
         return Ok(made.forecast.clone());
     }
     let from = service.clone();
-    let forecast = spawn_blocking(move || {
-        let mut history = History::new(from.spec.history_step(), from.spec.day);
-        from.history.iter().for_each(|(&at, &gpus)| history.record(at, gpus.into()));
-        Arc::new(history.forecast(now))
-    });
+    let forecast = spawn_blocking(move || Arc::new(history_of(&from).forecast(now)));
     Ok(made.insert(Made { service, step, forecast: forecast.await? }).forecast.clone())
+}
+
+pub(crate) fn history_of(service: &Service) -> History {
+    let mut history = History::new(service.spec.history_step(), service.spec.day);
+    service.history.iter().for_each(|(&at, &gpus)| history.record(at, gpus.into()));
+    history
 }

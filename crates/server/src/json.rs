@@ -10,17 +10,19 @@ mod jobs;
 mod operations;
 mod queue;
 mod services;
+mod timeline;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::{access::*, budgets::*, fleet::*, jobs::*, operations::*, queue::*, services::*};
+pub use self::{access::*, budgets::*, fleet::*, jobs::*, operations::*, queue::*, services::*, timeline::*};
 
 /// The body of every answer that is not a success.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Problem {
     pub error: String,
 }
 
 /// The body of a success that has nothing to say.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Done {}

@@ -10,6 +10,7 @@ mod activity;
 mod agents;
 mod api;
 mod chronicler;
+mod dashboard;
 mod demand;
 mod enrolment;
 mod estimator;

@@ -96,6 +96,11 @@ impl Client {
         &self.config
     }
 
+    /// The replica that last led, and the token as last renewed.
+    pub fn in_use(&self) -> (String, Token) {
+        (self.leader.lock().unwrap().clone(), self.token.lock().unwrap().clone())
+    }
+
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ClientError> {
         self.call(Method::GET, path, |request| request).await
     }

@@ -7,6 +7,7 @@ mod audit;
 mod backup;
 mod batch_script;
 mod budgets;
+mod dashboard;
 mod demo;
 mod dev;
 mod doctor;
@@ -108,6 +109,8 @@ pub enum Command {
     /// Let one job be protected for longer than the policy allows
     Protect(queue::ProtectArgs),
 
+    /// Print a link that opens the dashboard, signed in
+    Dashboard,
     /// Show the leader, the replicas and the totals
     Status(Format),
     /// Check the control plane, and say what to do about each problem
@@ -194,6 +197,7 @@ impl Command {
             Self::Budget(command) => budgets::budget(command),
             Self::Usage(args) => usage::run(args),
             Self::Protect(args) => queue::protect(args),
+            Self::Dashboard => dashboard::run(),
             Self::Status(format) => status::run(format),
             Self::Nodes(format) => nodes::run(format),
             Self::Drain(args) => nodes::drain(args),

@@ -2,6 +2,7 @@
 
 use std::{marker::PhantomData, ops::RangeInclusive, str::FromStr};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Adapter, Kind, Method, Precision, Quantizer, Task, Training, Work};
@@ -14,7 +15,7 @@ const SEQUENCE_MAX: f64 = 1e8;
 const VOLUME_MAX: f64 = 1e16;
 
 // Unchecked, and not for bincode. The comments on the fields are the flags' help.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[cfg_attr(feature = "clap", derive(clap::Args), command(next_help_heading = "What the job does"))]
 #[serde(default, deny_unknown_fields)]
 pub struct WorkForm {

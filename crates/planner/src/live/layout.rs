@@ -82,7 +82,14 @@ impl<'a> Pass<'a> {
             .seats()
             .filter(|seat| seat.tenant.replica.is_none())
             .map(|seat| self.expected_end(seat, purpose).since(now));
+        let mut held_for: Vec<_> = held_for.collect();
+        if purpose == Purpose::Predict {
+            // One long job must not make the steps too coarse to tell when short ones start.
+            held_for.sort();
+            held_for.truncate(held_for.len() / 2 + 1);
+        }
         let longest = held_for
+            .into_iter()
             .chain(jobs.iter().map(|&(ask, ticket)| length(ask, ticket.job)))
             .filter(|&span| span < Span::FOREVER)
             .max();

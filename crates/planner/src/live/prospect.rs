@@ -105,7 +105,8 @@ impl<'a> Pass<'a> {
             _ => is_countable.then(|| self.count_gpus(&before, ask)).flatten().map(|at| (at, Certainty::Rough)),
         };
         let is_planned = matches!(start, Some((_, Certainty::Planned))) && waiting.reserved.is_empty();
-        let nodes = if is_planned { &waiting.planned } else { &waiting.reserved }.clone();
+        let planned = || waiting.planned.iter().map(|block| block.node.clone()).collect();
+        let nodes = if is_planned { planned() } else { waiting.reserved.clone() };
         Prospect { waiting, start, nodes, victims: Vec::new(), ahead }
     }
 

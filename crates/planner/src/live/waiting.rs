@@ -7,8 +7,8 @@ use std::{
 };
 
 use serde::Serialize;
-use slotwise_model::{BudgetPath, ClusterName, End, JobId, NodeName, Timestamp, UserName, WindowName};
-use slotwise_state::{Job, Maintenance, State};
+use slotwise_model::{BudgetPath, ClusterName, End, GpuSet, JobId, NodeName, Timestamp, UserName, WindowName};
+use slotwise_state::{Block, Job, Maintenance, State};
 
 use super::{
     Outlook, Scene, Strategy,
@@ -27,7 +27,8 @@ pub struct Waiting {
     /// The nodes of its reservation, if it has one.
     pub reserved: Vec<NodeName>,
     /// Where the plan puts it, if it has none.
-    pub planned: Vec<NodeName>,
+    #[serde(skip)]
+    pub planned: Vec<Block>,
     /// A promise where it has a reservation, and otherwise a guess from limits and estimates.
     pub expected_start: Option<Timestamp>,
 }
@@ -155,9 +156,10 @@ impl Pass<'_> {
             let obstacle = self.obstacle(ask, first);
             found.extend(tickets.map(|ticket| (ticket.job, Waiting::unplanned(obstacle.clone()))));
         }
+        let block = |site: usize, gpus| Block { node: self.draft.sites[site].node.name.clone(), gpus };
         let layout = self.lay_out(Front::all(self.line), Purpose::Predict, &LastLayout::default());
         for (_, ticket, start, gpus) in layout.jobs.into_iter().filter(|&(_, _, start, _)| start > now) {
-            let planned = gpus.iter().map(|gpus| self.draft.sites[gpus.node].node.name.clone()).collect();
+            let planned = gpus.iter().map(|gpus| block(gpus.node, GpuSet::from_bits(gpus.mask))).collect();
             found
                 .entry(ticket.job)
                 .and_modify(|waiting| (waiting.expected_start, waiting.planned) = (Some(start), planned));
@@ -173,7 +175,7 @@ impl Pass<'_> {
             && waiting.expected_start.is_none_or(|start| fit.clear_at() < start)
         {
             waiting.expected_start = Some(fit.clear_at());
-            waiting.planned = fit.blocks().map(|(site, _)| self.draft.sites[site].node.name.clone()).collect();
+            waiting.planned = fit.blocks().map(|(site, gpus)| block(site, gpus)).collect();
         }
         for promise in &self.draft.promises {
             let waiting = found.get_mut(&promise.job).expect("a job that starts gives up its promise");

@@ -4,12 +4,13 @@ use axum::{
     Json,
     extract::{Path, Query, State as Shared},
 };
+use schemars::JsonSchema;
 use serde::Deserialize;
 use slotwise_model::{NodeName, Role, Span, TokenName, UserName};
 use slotwise_rpc::{JoinToken, Token};
 use slotwise_state::{Author, Command, Grant, NewGrant, Power};
 
-use super::{Answer, ApiError, Caller, fleet::view_difference};
+use super::{Answer, ApiError, Caller, body::Body, fleet::view_difference};
 use crate::{json, replica::Replica};
 
 const TOKEN_LIFE_DEFAULT: Span = Span::from_days(30);
@@ -39,7 +40,7 @@ pub(super) async fn tokens(Caller { office, author }: Caller) -> Answer<Vec<json
     Ok(Json(grants.into_iter().map(view).collect()))
 }
 
-pub(super) async fn issue_token(caller: Caller, Json(new): Json<json::NewToken>) -> Answer<json::IssuedToken> {
+pub(super) async fn issue_token(caller: Caller, Body(new): Body<json::NewToken>) -> Answer<json::IssuedToken> {
     let (user, power) = (new.user.unwrap_or_else(|| caller.author.name()), Power::Act(new.role.unwrap_or(Role::User)));
     let token = issue(&caller, user, new.name, power, new.expires.unwrap_or(TOKEN_LIFE_DEFAULT)).await?;
     Ok(Json(json::IssuedToken { token }))
@@ -48,7 +49,7 @@ pub(super) async fn issue_token(caller: Caller, Json(new): Json<json::NewToken>)
 pub(super) async fn issue_join_token(
     caller: Caller,
     Shared(replica): Shared<Replica>,
-    Json(new): Json<json::NewJoinToken>,
+    Body(new): Body<json::NewJoinToken>,
 ) -> Answer<json::IssuedToken> {
     let life = new.expires.unwrap_or(JOIN_TOKEN_LIFE_DEFAULT);
     let secret = issue(&caller, caller.author.name(), new.name, Power::Join(new.node), life).await?;
@@ -61,7 +62,7 @@ async fn issue(caller: &Caller, user: UserName, name: TokenName, power: Power, l
     Ok(token)
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub(super) struct Revocation {
     user: UserName,
     name: Option<TokenName>,
@@ -83,7 +84,7 @@ pub(super) async fn revoke_node(caller: Caller, Path(node): Path<NodeName>) -> A
 pub(super) async fn let_vouch(
     caller: Caller,
     Path(node): Path<NodeName>,
-    Json(json::Vouching { vouches }): Json<json::Vouching>,
+    Body(json::Vouching { vouches }): Body<json::Vouching>,
 ) -> Answer<json::Done> {
     caller.order(Command::LetVouch { node, vouches }).await
 }

@@ -10,6 +10,7 @@ use axum::{
     extract::{FromRequestParts, Query},
     http::request::Parts,
 };
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use slotwise_consensus::Unavailable;
@@ -42,8 +43,8 @@ pub(super) struct Polled {
     services: Vec<Arc<Service>>,
 }
 
-#[derive(Deserialize)]
-struct Only {
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Only {
     service: Option<ServiceName>,
 }
 

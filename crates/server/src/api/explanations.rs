@@ -10,6 +10,7 @@ use tokio::{sync::Semaphore, task::spawn_blocking};
 
 use super::{
     Answer, Caller,
+    body::Body,
     jobs::{submission, warnings},
     predictions::reasons,
 };
@@ -26,7 +27,7 @@ pub(super) async fn explain(Caller { office, .. }: Caller, Path(id): Path<JobId>
 }
 
 /// The submission is applied to a copy of the state, so it is refused exactly as a real one would be.
-pub(super) async fn preview(caller: Caller, Json(new): Json<json::NewJob>) -> Answer<json::Explanation> {
+pub(super) async fn preview(caller: Caller, Body(new): Body<json::NewJob>) -> Answer<json::Explanation> {
     let Caller { office, author } = caller;
     let (mut state, command) =
         (State::clone(&*office.read().await?), Command::Submit(Box::new(submission(new, None)?)));

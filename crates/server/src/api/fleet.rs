@@ -11,7 +11,7 @@ use slotwise_model::{Manifest, NodeName, Span};
 use slotwise_rpc::LONG_POLL;
 use slotwise_state::{Command, Difference, Entry, Node, Outcome, Presence, Refusal, State, Target};
 
-use super::{Answer, Caller, health, operations};
+use super::{Answer, Caller, body::Body, health, operations};
 use crate::{json, office::Contact, replica::Replica};
 
 /// Succeeds only on the working leader, so a client can ask every replica and go to the one that answers.
@@ -59,14 +59,17 @@ pub(super) async fn status(Caller { office, .. }: Caller) -> Answer<json::Status
     }))
 }
 
-pub(super) async fn nodes(Caller { office, .. }: Caller) -> Answer<Vec<json::Node>> {
+pub(super) async fn nodes(
+    Caller { office, .. }: Caller,
+    Query(page): Query<json::NodePage>,
+) -> Answer<Vec<json::Node>> {
     let state = office.read().await?;
     let contacts = office.contacts.lock().unwrap().clone();
     let mut unfenced = office.fence_failures.lock().unwrap().clone();
+    let nodes = state.nodes().values().skip_while(|node| Some(&node.name) <= page.after.as_ref());
     Ok(Json(
-        state
-            .nodes()
-            .values()
+        nodes
+            .take(page.limit.unwrap_or(usize::MAX))
             .map(|node| view(&state, node, contacts.get(&node.name), unfenced.remove(&node.name)))
             .collect(),
     ))
@@ -119,7 +122,7 @@ fn view(state: &State, node: &Node, contact: Option<&Contact>, fence_failure: Op
 pub(super) async fn drain(
     caller: Caller,
     Path(node): Path<NodeName>,
-    Json(drain): Json<json::NewDrain>,
+    Body(drain): Body<json::NewDrain>,
 ) -> Answer<json::Done> {
     caller.order(Command::Drain { node, reason: drain.reason, within: drain.deadline.unwrap_or(Span::FOREVER) }).await
 }
@@ -139,7 +142,7 @@ pub(super) async fn delete_node(caller: Caller, Path(node): Path<NodeName>) -> A
 pub(super) async fn apply(
     caller: Caller,
     Query(options): Query<json::ApplyOptions>,
-    Json(manifest): Json<Manifest>,
+    Body(manifest): Body<Manifest>,
 ) -> Answer<Vec<json::Difference>> {
     // The state machine takes a service with no command, for the simulator's sake.
     if let Some(service) = manifest.services.iter().find(|service| service.command.is_empty()) {

@@ -1,11 +1,11 @@
 //! The health of a node's GPUs.
 
-use axum::{Json, extract::Path};
+use axum::extract::Path;
 use slotwise_model::{GpuSet, NodeName};
 use slotwise_rpc::Obstacle;
 use slotwise_state::{Command, Node, Presence};
 
-use super::{Answer, Caller};
+use super::{Answer, Caller, body::Body};
 use crate::{
     json::{self, GpuHealth},
     office::Contact,
@@ -14,7 +14,7 @@ use crate::{
 pub(super) async fn inject(
     caller: Caller,
     Path(node): Path<NodeName>,
-    Json(json::Injection { gpu, fault }): Json<json::Injection>,
+    Body(json::Injection { gpu, fault }): Body<json::Injection>,
 ) -> Answer<json::Done> {
     caller.order(Command::Inject { node, gpu, fault }).await
 }

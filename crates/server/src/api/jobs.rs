@@ -15,6 +15,7 @@ use tokio::{task::spawn_blocking, time::timeout};
 
 use super::{
     Answer, Caller,
+    body::Body,
     predictions::{self, reasons},
 };
 use crate::{json, office::Office};
@@ -22,7 +23,7 @@ use crate::{json, office::Office};
 pub(super) async fn submit(
     caller: Caller,
     headers: HeaderMap,
-    Json(new): Json<json::NewJob>,
+    Body(new): Body<json::NewJob>,
 ) -> Answer<json::Submitted> {
     let key = headers.get(json::IDEMPOTENCY_KEY).map(|key| String::from_utf8_lossy(key.as_bytes()).into());
     let predict = new.predict;
@@ -159,7 +160,7 @@ pub(super) async fn environment(caller: Caller, Path(id): Path<JobId>) -> Answer
 pub(super) async fn protect(
     caller: Caller,
     Path(job): Path<JobId>,
-    Json(protection): Json<json::Protection>,
+    Body(protection): Body<json::Protection>,
 ) -> Answer<json::Done> {
     caller.order(Command::Protect { job, up_to: protection.up_to }).await
 }

@@ -8,7 +8,7 @@ use slotwise_consensus::{Unavailable, backup};
 use slotwise_model::{ClusterName, ReplicaName, WindowName};
 use slotwise_state::{Command, Entry, State, Window};
 
-use super::{Answer, ApiError, Caller};
+use super::{Answer, ApiError, Caller, body::Body};
 use crate::{json, replica::Replica};
 
 pub(super) async fn health(Shared(replica): Shared<Replica>) -> Json<json::Health> {
@@ -43,7 +43,7 @@ pub(super) async fn backup(caller: Caller) -> Result<Vec<u8>, ApiError> {
 pub(super) async fn pause(
     caller: Caller,
     Path(cluster): Path<ClusterName>,
-    Json(json::NewPause { reason }): Json<json::NewPause>,
+    Body(json::NewPause { reason }): Body<json::NewPause>,
 ) -> Answer<json::Done> {
     caller.order(Command::Pause { cluster, reason }).await
 }
@@ -68,7 +68,7 @@ pub(super) async fn windows(Caller { office, .. }: Caller) -> Answer<Vec<json::W
 pub(super) async fn set_window(
     caller: Caller,
     Query(options): Query<json::ApplyOptions>,
-    Json(new): Json<json::NewWindow>,
+    Body(new): Body<json::NewWindow>,
 ) -> Answer<json::Window> {
     let json::NewWindow { name, reason, from, until, clusters, nodes } = new;
     let (state, window) = (caller.office.read().await?, Window { reason, from, until, clusters, nodes });

@@ -16,7 +16,7 @@ use slotwise_state::{Refusal, State};
 use tarpc::client::RpcError;
 use tokio::time::timeout;
 
-use super::{Answer, ApiError, Caller};
+use super::{Answer, ApiError, Caller, body::Body};
 use crate::{json, office::Office};
 
 /// Long enough for an agent to restart, or to find a new leader.
@@ -70,7 +70,7 @@ pub(super) async fn read(
 }
 
 /// Only its owner may type: keystrokes act as them, and are in no audit trail.
-pub(super) async fn write(caller: Caller, Path(id): Path<JobId>, Json(input): Json<json::Input>) -> Answer<json::Done> {
+pub(super) async fn write(caller: Caller, Path(id): Path<JobId>, Body(input): Body<json::Input>) -> Answer<json::Done> {
     let json::Input { attempt: number, typist, number: serial, rows, columns, bytes } = input;
     let state = caller.office.read().await?;
     let job = state.job(id)?;

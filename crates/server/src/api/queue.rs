@@ -12,7 +12,7 @@ use slotwise_rpc::LONG_POLL;
 use slotwise_state::{Command, Job, Refusal, State};
 use tokio::{task::spawn_blocking, time::timeout};
 
-use super::{Answer, Caller, jobs::view, predictions::reasons};
+use super::{Answer, Caller, body::Body, jobs::view, predictions::reasons};
 use crate::json;
 
 /// Each task repeats its array's spec, so a page of large ones ends early.
@@ -80,18 +80,18 @@ pub(super) async fn array(
     Ok(Json(json::Array { id, tasks, cap, unfinished, unsuccessful }))
 }
 
-pub(super) async fn cancel(caller: Caller, Json(cancellation): Json<json::Cancellation>) -> Answer<json::Done> {
+pub(super) async fn cancel(caller: Caller, Body(cancellation): Body<json::Cancellation>) -> Answer<json::Done> {
     caller.order(Command::Cancel { jobs: cancellation.jobs }).await
 }
 
-pub(super) async fn hold(caller: Caller, Json(json::Hold { jobs, note }): Json<json::Hold>) -> Answer<json::Done> {
+pub(super) async fn hold(caller: Caller, Body(json::Hold { jobs, note }): Body<json::Hold>) -> Answer<json::Done> {
     caller.order(Command::Hold { jobs, note }).await
 }
 
-pub(super) async fn release(caller: Caller, Json(release): Json<json::Release>) -> Answer<json::Done> {
+pub(super) async fn release(caller: Caller, Body(release): Body<json::Release>) -> Answer<json::Done> {
     caller.order(Command::Release { jobs: release.jobs }).await
 }
 
-pub(super) async fn prioritize(caller: Caller, Json(change): Json<json::Prioritization>) -> Answer<json::Done> {
+pub(super) async fn prioritize(caller: Caller, Body(change): Body<json::Prioritization>) -> Answer<json::Done> {
     caller.order(Command::Prioritize { jobs: change.jobs, to: change.priority }).await
 }

@@ -1,11 +1,15 @@
 //! Services and their demand.
 
+use std::io;
+
 use axum::{Json, extract::Path};
+use slotwise_forecast::demand::Forecast;
 use slotwise_model::{JobState, ServiceName, Timestamp};
 use slotwise_state::{Command, Service, State, StopCause, Target};
+use tokio::task::spawn_blocking;
 
-use super::{Answer, Caller, endpoints};
-use crate::{json, office::Office};
+use super::{Answer, Caller, body::Body, endpoints};
+use crate::{forecaster::history_of, json, office::Office};
 
 /// How far back to look for a replica that failed for good.
 const RECENT_JOBS: usize = 1000;
@@ -62,10 +66,26 @@ pub(super) async fn demand(
     Ok(Json(json::DemandHistory { now: office.consensus.now(), day: spec.day, step: spec.history_step(), history }))
 }
 
+pub(super) async fn forecast(Caller { office, .. }: Caller, Path(name): Path<ServiceName>) -> Answer<json::Forecast> {
+    let (service, now) = (office.read().await?.service(&name)?.clone(), office.consensus.now());
+    let (day_ago, ahead) = (now - service.spec.day, office.outlook.borrow().demand.get(&name).cloned());
+    let actual = service.history.range(day_ago..).map(|(&time, &gpus)| json::Sample { time, gpus }).collect();
+    let past = spawn_blocking(move || {
+        let had_history = service.history.get_min().is_some_and(|&(first, _)| first <= day_ago);
+        had_history.then(|| history_of(&service).forecast(day_ago))
+    });
+    let bands = |forecast: &Forecast| {
+        let times = std::iter::successors(Some(forecast.start), |&time| Some(time + forecast.step));
+        times.zip(&forecast.bands).map(|(time, band)| json::Band { time, p50: band.p50, p95: band.p95 }).collect()
+    };
+    let past = past.await.map_err(io::Error::from)?.as_ref().map_or(Vec::new(), bands);
+    Ok(Json(json::Forecast { now, actual, past, ahead: ahead.map_or(Vec::new(), |demand| bands(&demand.forecast)) }))
+}
+
 pub(super) async fn push_demand(
     caller: Caller,
     Path(name): Path<ServiceName>,
-    Json(new): Json<json::NewDemand>,
+    Body(new): Body<json::NewDemand>,
 ) -> Answer<json::Done> {
     let (office, now) = (&caller.office, caller.office.consensus.now());
     let state = office.consensus.state();

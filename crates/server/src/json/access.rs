@@ -1,5 +1,6 @@
 //! Tokens, and the audit trail.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slotwise_model::{NodeName, Principal, Role, Span, Timestamp, TokenName, UserName};
 use slotwise_rpc::Token;
@@ -7,7 +8,7 @@ use slotwise_rpc::Token;
 use super::Difference;
 
 /// Whom a token speaks for.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Me {
     pub user: UserName,
     pub role: Role,
@@ -15,7 +16,7 @@ pub struct Me {
     pub groups: Vec<Principal>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewToken {
     pub name: TokenName,
@@ -25,7 +26,7 @@ pub struct NewToken {
     pub expires: Option<Span>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewJoinToken {
     pub name: TokenName,
@@ -34,13 +35,13 @@ pub struct NewJoinToken {
     pub expires: Option<Span>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct IssuedToken {
     pub token: Token,
 }
 
 /// What is kept of a token.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Grant {
     pub user: UserName,
     pub name: TokenName,
@@ -52,13 +53,13 @@ pub struct Grant {
     pub expired: bool,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Vouching {
     pub vouches: bool,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct AuditQuery {
     /// Unset, the latest.
@@ -68,7 +69,7 @@ pub struct AuditQuery {
     pub subject: Option<String>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
     pub number: u64,
     pub at: Timestamp,

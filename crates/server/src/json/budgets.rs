@@ -1,16 +1,17 @@
 //! Budgets and usage.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slotwise_model::{BudgetPath, BudgetSpec, ClusterName, Span, Timestamp, UserName};
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct BudgetsQuery {
     /// Unset, the caller's default.
     pub cluster: Option<ClusterName>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Budget {
     pub name: BudgetPath,
     pub cluster: Option<ClusterName>,
@@ -27,7 +28,7 @@ pub struct Budget {
     pub spec: BudgetSpec,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct UsageQuery {
     /// Both are moved out to whole hours. Unset, they are the look-back window.
@@ -38,7 +39,7 @@ pub struct UsageQuery {
 }
 
 /// Of the calendar, in UTC. Weeks begin on Monday.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Period {
     Hour,
@@ -47,7 +48,7 @@ pub enum Period {
     Month,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Usage {
     pub from: Timestamp,
     pub to: Timestamp,
@@ -55,7 +56,7 @@ pub struct Usage {
     pub clusters: Vec<ClusterUsage>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct UsageRow {
     /// When it begins.
     pub period: Timestamp,
@@ -68,7 +69,7 @@ pub struct UsageRow {
     pub free_gpu_hours: f64,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct ClusterUsage {
     pub period: Timestamp,
     pub cluster: ClusterName,

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use slotwise_consensus::Role;
 use slotwise_model::{
@@ -9,7 +10,7 @@ use slotwise_model::{
     WindowName,
 };
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
     pub leader: ReplicaName,
     pub term: u64,
@@ -38,7 +39,7 @@ pub struct Status {
     pub jobs_held_by_restore: usize,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Replica {
     pub name: ReplicaName,
     pub role: Role,
@@ -49,19 +50,19 @@ pub struct Replica {
     pub rpc: String,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct LeaderWait {
     /// Whether to wait up to 10 s for this replica to lead.
     pub wait: bool,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Leading {
     pub leader: ReplicaName,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Node {
     pub name: NodeName,
     pub state: NodeState,
@@ -100,7 +101,7 @@ pub struct Node {
     pub clock_skew_s: Option<f64>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum NodeState {
     Ready,
@@ -121,7 +122,7 @@ impl fmt::Display for NodeState {
 }
 
 /// One GPU. All but its index and its quarantine come from its node's last heartbeat.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Device {
     pub index: u32,
     pub uuid: Option<String>,
@@ -136,7 +137,7 @@ pub struct Device {
 }
 
 /// From best to worst. The first two take jobs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum GpuHealth {
     Healthy,
@@ -152,14 +153,14 @@ impl fmt::Display for GpuHealth {
     }
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Injection {
     pub gpu: u32,
     pub fault: Fault,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Drain {
     pub reason: String,
     pub by: UserName,
@@ -167,7 +168,7 @@ pub struct Drain {
     pub deadline: Timestamp,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewDrain {
     pub reason: String,
@@ -175,17 +176,27 @@ pub struct NewDrain {
     pub deadline: Option<Span>,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ApplyOptions {
     pub dry_run: bool,
 }
 
 /// With no `field`, the subject was added (`after` is true) or deleted (`before` is).
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Difference {
     pub subject: String,
     pub field: Option<String>,
     pub before: serde_json::Value,
     pub after: serde_json::Value,
+}
+
+/// Nodes come in the order of their names.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct NodePage {
+    /// The last of the page before.
+    pub after: Option<NodeName>,
+    /// Unset, all.
+    pub limit: Option<usize>,
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slotwise_model::{
     BudgetPath, ClusterName, Cpus, GpuType, JobId, JobState, Memory, NodeName, Priority, ServiceName, Span, Timestamp,
@@ -18,7 +19,7 @@ pub const OUTPUT_COMPLETE: &str = "slotwise-complete";
 /// On output: where it begins, which is past the offset asked for if older output has been dropped.
 pub const OUTPUT_OFFSET: &str = "slotwise-offset";
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct NewJob {
     pub command: Vec<String>,
@@ -57,7 +58,7 @@ pub struct NewJob {
     pub predict: bool,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Submitted {
     pub id: JobId,
     /// Set if the id is an array's.
@@ -71,7 +72,7 @@ pub struct Submitted {
 }
 
 /// Of a job's whole run.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Estimate {
     pub p50: Span,
     pub p90: Span,
@@ -80,7 +81,7 @@ pub struct Estimate {
 }
 
 /// A past job, as estimates learn from it.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct PastRun {
     pub user: UserName,
     pub name: String,
@@ -89,12 +90,13 @@ pub struct PastRun {
     pub gpu_type: Option<GpuType>,
     pub time_limit: Span,
     /// For `slotwise estimate` of the same version. Its inside is not part of the API.
+    #[schemars(with = "serde_json::Value")]
     pub work: Option<Work>,
     pub ran: Span,
     pub finished: bool,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Job {
     pub id: JobId,
     pub name: String,
@@ -153,7 +155,7 @@ pub struct Job {
     pub trace_id: String,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Attempt {
     pub number: u32,
     pub cluster: ClusterName,
@@ -167,7 +169,7 @@ pub struct Attempt {
     pub ranks: Vec<Rank>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Rank {
     pub node: NodeName,
     pub gpus: Vec<u32>,
@@ -175,7 +177,7 @@ pub struct Rank {
 }
 
 /// What to wait for before answering, for up to 10 s.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct JobWait {
     /// For the job to end.
@@ -184,7 +186,7 @@ pub struct JobWait {
     pub attempt: Option<u32>,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct OutputQuery {
     /// Unset, the latest.
@@ -197,7 +199,7 @@ pub struct OutputQuery {
 }
 
 /// What is typed at a job's terminal.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Input {
     pub attempt: u32,
@@ -210,13 +212,13 @@ pub struct Input {
     pub bytes: Vec<u8>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Cancellation {
     pub jobs: Vec<JobId>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Protection {
     pub up_to: Span,

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slotwise_model::{ClusterName, JobId, NodeName, ReplicaName, Span, Timestamp, UserName, WindowName};
 
 /// What one replica knows of itself, with or without a leader.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Health {
     pub name: ReplicaName,
     pub version: String,
@@ -21,13 +22,13 @@ pub struct Health {
     pub fence_hook: bool,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewPause {
     pub reason: String,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Pause {
     pub cluster: ClusterName,
     pub reason: String,
@@ -35,7 +36,7 @@ pub struct Pause {
     pub since: Timestamp,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewWindow {
     pub name: WindowName,
@@ -48,7 +49,7 @@ pub struct NewWindow {
     pub nodes: BTreeSet<NodeName>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Window {
     pub name: WindowName,
     pub reason: String,

@@ -1,12 +1,13 @@
 //! Many jobs at once: lists, arrays, holds, explanations and events.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slotwise_model::{BudgetPath, JobId, NodeName, Priority, ServiceName, Timestamp, UserName};
 
 /// Of jobs, and of events.
 pub const PAGE_MAX: usize = 10_000;
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct JobFilter {
     /// Jobs that have ended too.
@@ -29,7 +30,7 @@ pub struct JobFilter {
     pub limit: Option<usize>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Array {
     pub id: JobId,
     pub tasks: u32,
@@ -39,14 +40,14 @@ pub struct Array {
     pub unsuccessful: u32,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ArrayWait {
     /// For every task to end, for up to 10 s.
     pub wait: bool,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Hold {
     pub jobs: Vec<JobId>,
@@ -54,20 +55,20 @@ pub struct Hold {
     pub note: String,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Release {
     pub jobs: Vec<JobId>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Prioritization {
     pub jobs: Vec<JobId>,
     pub priority: Priority,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Explanation {
     /// Their words may change.
     pub sentences: Vec<String>,
@@ -82,14 +83,14 @@ pub struct Explanation {
     pub sooner: Vec<Alternative>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Alternative {
     /// Like `--gpus 4`.
     pub flag: String,
     pub expected_start: Timestamp,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct EventQuery {
     /// The last number seen. Unset, the page is the latest events.
@@ -102,7 +103,7 @@ pub struct EventQuery {
     pub wait: bool,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Event {
     pub number: u64,
     pub at: Timestamp,

@@ -1,9 +1,10 @@
 //! Services, their demand and their endpoints.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slotwise_model::{BudgetPath, ClusterName, JobId, NodeName, ServiceName, Span, Timestamp, UserName};
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Service {
     pub name: ServiceName,
     pub user: UserName,
@@ -25,7 +26,7 @@ pub struct Service {
     pub endpoints: Vec<Endpoint>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Endpoint {
     pub service: ServiceName,
     /// Host and port.
@@ -35,21 +36,21 @@ pub struct Endpoint {
 }
 
 /// Either the demand now, or samples of the past, or both.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct NewDemand {
     pub gpus: Option<f32>,
     pub history: Vec<Sample>,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Sample {
     pub time: Timestamp,
     pub gpus: f32,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct DemandHistory {
     pub now: Timestamp,
     pub day: Span,

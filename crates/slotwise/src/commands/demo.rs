@@ -6,13 +6,13 @@ mod report;
 use std::{path::Path, time::Duration};
 
 use futures::future::try_join_all;
-use slotwise_model::{Manifest, Span, Timestamp};
+use slotwise_model::{Manifest, Role, Span, Timestamp};
 use slotwise_server::json::{self, Cancellation, JobFilter, NewDemand, NewJob, Sample};
 use slotwise_sim::Workload;
 use tokio::time::{Instant, sleep_until};
 
 use self::report::{Failover, Record};
-use super::apply::apply;
+use super::{apply::apply, dashboard};
 use crate::{
     client::{Client, block_on, new_key},
     daemon::termination,
@@ -38,6 +38,9 @@ pub fn run() -> anyhow::Result<()> {
 
 async fn live(sandbox: &Sandbox, workload: &Workload, folder: &Path) -> anyhow::Result<Record> {
     let client = Client::new(sandbox.config())?;
+    let watcher = json::NewToken { name: "demo".parse()?, user: None, role: Some(Role::Viewer), expires: None };
+    let json::IssuedToken { token } = client.post("tokens", &watcher).await?;
+    eprintln!("Watch it at {}", dashboard::link(&client.in_use().0, &token));
     let start = prepare_service(&client, workload).await?;
     let began = Instant::now() + Duration::from(start.since(client.get::<json::Status>("status").await?.time));
     let at = |time: Timestamp| sleep_until(began + Duration::from(time.since(Timestamp::EPOCH)));

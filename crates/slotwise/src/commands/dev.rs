@@ -42,6 +42,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             );
             eprintln!("In another terminal:\n\n  export SLOTWISE_CONFIG={}", sandbox.config_path().display());
             eprintln!("  slotwise run --gpus {} -- printenv CUDA_VISIBLE_DEVICES\n", gpus.min(2));
+            eprintln!("The dashboard is at {}, and `slotwise dashboard` signs you in.\n", sandbox.config().replicas[0]);
             std::future::pending::<anyhow::Result<()>>().await
         };
         sandbox.run(stop, announce).await.map(drop)

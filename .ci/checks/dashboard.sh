@@ -1,0 +1,14 @@
+#!/usr/bin/env bash
+# The dashboard's scripts pass their linter and type checker. In a real browser it shows hostile text as text, keeps to
+# roles, and stays live when the leader that served it is killed.
+set -euo pipefail
+
+[[ -x target/deno/bin/deno ]] || micromamba create --yes --quiet --prefix "$PWD/target/deno" --channel conda-forge deno
+for check in 'fmt --check --ignore=*.css,*.svg' lint 'check main.js'; do
+    # shellcheck disable=SC2086
+    (deno=$PWD/target/deno/bin/deno && cd crates/server/dashboard && DENO_NO_UPDATE_CHECK=1 $deno $check)
+done
+
+command -v chromium-headless-shell >/dev/null ||
+    { apt-get update -qq && apt-get install -qq --yes --no-install-recommends chromium-headless-shell fonts-dejavu-core; }
+target/lint/bin/python tests/browser/check.py "$SLOTWISE" "$(command -v chromium-headless-shell)" "$@"

@@ -1,0 +1,51 @@
+//! The dashboard's files, from the binary. They hold no data, so they need no token.
+
+use axum::{
+    Json,
+    extract::{Path, State},
+    http::{StatusCode, header},
+    response::{IntoResponse, Response},
+};
+
+use crate::replica::Replica;
+
+macro_rules! files {
+    ($($name:literal),*) => { &[$(($name, include_str!(concat!("../dashboard/", $name)))),*] };
+}
+
+#[rustfmt::skip]
+const FILES: &[(&str, &str)] = files![
+    "index.html", "style.css", "icon.svg", "main.js", "api.js", "dom.js", "format.js", "chart.js", "timeline.js",
+    "plan.js", "queue.js", "job.js", "services.js", "budgets.js", "nodes.js", "replicas.js"
+];
+
+pub(crate) async fn index(replica: State<Replica>) -> Response {
+    file(replica, Path("index.html".into())).await
+}
+
+pub(crate) async fn file(State(replica): State<Replica>, Path(name): Path<String>) -> Response {
+    let replicas: Vec<_> = replica.consensus.standings().into_iter().map(|standing| standing.member.api).collect();
+    if name == "replicas.json" {
+        return Json(replicas).into_response();
+    }
+    let Some(&(_, text)) = FILES.iter().find(|(known, _)| *known == name) else {
+        return StatusCode::NOT_FOUND.into_response();
+    };
+    let kind = match name.rsplit('.').next() {
+        Some("html") => "text/html",
+        Some("css") => "text/css",
+        Some("svg") => "image/svg+xml",
+        _ => "text/javascript",
+    };
+    // The page runs only its own scripts, calls only the replicas, and cannot be framed.
+    let policy = format!(
+        "default-src 'self'; connect-src 'self' {}; frame-ancestors 'none'; base-uri 'none'",
+        replicas.join(" ")
+    );
+    let headers = [
+        (header::CONTENT_TYPE, format!("{kind}; charset=utf-8")),
+        (header::CONTENT_SECURITY_POLICY, policy),
+        (header::CACHE_CONTROL, "no-cache".into()),
+    ];
+    (headers, text).into_response()
+}
