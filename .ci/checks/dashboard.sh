@@ -9,6 +9,4 @@ for check in 'fmt --check --ignore=*.css,*.svg' lint 'check main.js'; do
     (deno=$PWD/target/deno/bin/deno && cd crates/server/dashboard && DENO_NO_UPDATE_CHECK=1 $deno $check)
 done
 
-command -v chromium-headless-shell >/dev/null ||
-    { apt-get update -qq && apt-get install -qq --yes --no-install-recommends chromium-headless-shell fonts-dejavu-core; }
-target/lint/bin/python tests/browser/check.py "$SLOTWISE" "$(command -v chromium-headless-shell)" "$@"
+target/lint/bin/python tests/browser/dashboard.py "$SLOTWISE" "$(command -v chromium-headless-shell)" "$@"

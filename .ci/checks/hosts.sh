@@ -3,5 +3,4 @@
 # a node is revoked with the other's job untouched, and a leaver loses access.
 set -euo pipefail
 
-command -v ip >/dev/null || { apt-get update -qq && apt-get install -qq --yes iproute2; }
-unshare --net python3 tests/hosts/check.py "$SLOTWISE" docs/operations.md
+unshare --net python3 tests/hosts/five_hosts.py "$SLOTWISE" docs/operations.md

@@ -14,10 +14,7 @@ for baseline in fifo backfill; do
 done
 judge horizon | awk '{ print } /^of best: mean/ { good = $4 >= 0.99 && $6 >= 0.96 } END { exit !good }'
 
-venv=target/highs
-[[ -x $venv/bin/pip ]] || python3 -m venv $venv
-$venv/bin/pip install --quiet --disable-pip-version-check highspy==1.16.1
 for name in random-0008-00 mixed; do
     optimum=$(awk -F, -v name=$name '$1 == name { print $8 }' "$problems/reference.csv")
-    $venv/bin/python benches/solver.py --slotwise "$SLOTWISE" --optimum "$optimum" "$problems/$name.json"
+    target/lint/bin/python benches/solver.py --slotwise "$SLOTWISE" --optimum "$optimum" "$problems/$name.json"
 done

@@ -14,10 +14,11 @@ seed() { { printf %s "$1" && head -c 1500; } >"$corpus/seed-$1-$((++seeds))"; }
 seeds=0
 for file in "$SHARED"/data/sacct*; do seed a <"$file"; done
 seed s <<<$'time;gpus\n2026-03-01 10:00;1,5\n01.03.2026 10:10;2'
+seed b <<<$'#!/bin/sh\n#SBATCH -N2 --gres=gpu:a100:4 -J "a b" # c\n#SBATCH -t 1-2:3:4 --mem=4G -a 0-9%3 -d afterok:1\necho $SLURM_JOB_ID'
 seed t <"$SHARED/replay/jobs.csv"
 seed m <examples/service.toml
 seed p <<<$'vllm:num_requests_running{model="a} b"} 3.0 17\nvllm:num_requests_waiting 1e0\n\n# HELP\nvllm:request_success_total 4'
-for value in 1d12h30m 1.5s 2026-03-01T10:00:00+01:00 64GiB 0.5 xid-48 a/b @c slotwise:node/n1/ff; do printf %s $value | seed v; done
+for value in 1d12h30m 1.5s 2026-03-01T10:00:00+01:00 64GiB 0.5 xid-48 a/b @c 0-9:2,11%3 failed:12 USR1@5m slotwise:node/n1/ff; do printf %s $value | seed v; done
 printf 'sw1_a.%032d' 1 | seed k
 printf '\0\1a' | seed f
 

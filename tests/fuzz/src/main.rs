@@ -7,8 +7,10 @@ mod load;
 
 use std::{fmt::Display, str::FromStr, time::Duration};
 
-use slotwise_files::{Source, sacct, series, trace};
-use slotwise_model::{BudgetPath, Cpus, Fault, Manifest, Memory, Principal, Priority, Span, Timestamp};
+use slotwise_files::{Source, sacct, sbatch, series, trace};
+use slotwise_model::{
+    ArraySpec, BudgetPath, Cpus, Dependency, Fault, Manifest, Memory, Principal, Priority, Span, Timestamp, Warning,
+};
 use slotwise_rpc::{Authority, ControlRequest, EnrolmentRequest, Holder, JoinToken, codec};
 
 /// What is printed reads back as the same value.
@@ -23,11 +25,13 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (text, source) = (String::from_utf8_lossy(bytes), || Source::from_bytes("input", bytes));
     match choice {
         b'a' => drop(source().and_then(|source| sacct::parse(&source))),
+        b'b' => drop(source().and_then(sbatch::parse).map(|script| script.text(true))),
         b's' => drop(source().and_then(|source| series::parse(&source, None))),
         b't' => drop(source().and_then(|source| trace::parse(&source))),
         b'm' => drop(toml::from_str::<Manifest>(&text)),
         b'p' => {
-            let (scrape, mut reader) = (toml::from_str("preset = 'vllm'\nrequests_per_replica = 1").unwrap(), load::LoadReader::default());
+            let (scrape, mut reader) =
+                (toml::from_str("preset = 'vllm'\nrequests_per_replica = 1").unwrap(), load::LoadReader::default());
             for (second, metrics) in (0..).zip(text.split("\n\n")) {
                 let load = reader.read(&scrape, metrics, Duration::from_secs(second));
                 assert!(load.and_then(Result::ok).is_none_or(|load| load.is_finite() && load >= 0.0));
@@ -46,6 +50,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
                 round_trip::<BudgetPath>,
                 round_trip::<Principal>,
                 round_trip::<Holder>,
+                round_trip::<ArraySpec>,
+                round_trip::<Dependency>,
+                round_trip::<Warning>,
             ];
             checks.iter().for_each(|check| check(&text));
         }

@@ -1,6 +1,6 @@
 """Uses the dashboard in Chromium, on a busy control plane whose leader is killed meanwhile.
 
-    check.py SLOTWISE CHROMIUM [FOLDER_FOR_SCREENSHOTS]
+    dashboard.py SLOTWISE CHROMIUM [FOLDER_FOR_SCREENSHOTS]
 """
 
 import json

@@ -1,6 +1,6 @@
 """Follows "Setting up" in the manual. Each host has its own network, name, /etc, /var/lib, /run and process ids.
 
-    unshare --net check.py SLOTWISE MANUAL
+    unshare --net five_hosts.py SLOTWISE MANUAL
 """
 
 import json
