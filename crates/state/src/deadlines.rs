@@ -106,7 +106,7 @@ impl State {
 
     /// When each attempt on a draining node is to be stopped: as its contract runs out, or at the deadline.
     fn drain_stops<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = (Timestamp, AttemptId)> + 'a {
-        node.drain.iter().flat_map(move |drain| {
+        node.drain.iter().filter(|drain| !self.is_from_backup(drain.since)).flat_map(move |drain| {
             let staying = node.holdings.iter().filter(|(_, holding)| holding.leaves_by.is_none());
             let attempts = staying.filter_map(|(&id, _)| self.attempt(id));
             attempts.map(|attempt| (self.protected_until(attempt).min(drain.deadline), attempt.id))

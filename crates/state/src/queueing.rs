@@ -112,7 +112,7 @@ impl State {
     /// The jobs that `ids` stand for and that have not ended, if they are all the author's to change.
     pub(crate) fn own_unfinished(&self, author: &Author, ids: &[JobId]) -> Result<Vec<JobId>, Refusal> {
         let distinct = ids.iter().collect::<std::collections::BTreeSet<_>>().into_iter().map(|&id| {
-            let owner = &self.members(id)?.next().expect("there is one").owner;
+            let owner = &self.members(id)?.next().ok_or(Refusal::NoSuchJob(id))?.owner;
             author.require_owner(owner, Role::Operator, format_args!("job {id}"))?;
             Ok(self.unfinished(id))
         });
@@ -164,6 +164,11 @@ impl State {
         self.dequeue(id);
         let array = self.jobs[&id].task.and_then(|task| self.arrays.get_mut(&task.array));
         array.filter(|array| array.cap.is_some()).map(|array| array.admitted.insert(id));
+        // So whatever it waited for has happened.
+        let whole = self.jobs[&id].submitted_as();
+        if self.awaited.remove(&whole).is_some() {
+            self.unfinished(whole).into_iter().for_each(|task| self.refile(task));
+        }
     }
 
     /// After a change to what blocks it.
@@ -223,6 +228,8 @@ impl State {
         let Some(awaited) = self.awaited.get_mut(&dependent) else { return };
         let unmet = awaited.iter().find(|one| one.job == job && !one.on.is_met(ended == JobState::Succeeded));
         if let Some(&dependency) = unmet {
+            // Its other dependencies need not each walk a large array again.
+            awaited.retain(|one| one.job == job);
             let cause = StopCause::Dependency { dependency, ended };
             return self.unfinished(dependent).into_iter().for_each(|id| self.withdraw(id, cause.clone()));
         }

@@ -54,6 +54,11 @@ impl State {
         node.epoch < self.epoch
     }
 
+    /// An order from before a restore may have been taken back since the backup, so it stops no job.
+    pub(crate) fn is_from_backup(&self, given_at: Timestamp) -> bool {
+        given_at < self.restoration.at
+    }
+
     pub(crate) fn note_backup(&mut self, author: &Author) -> Result<Outcome, Refusal> {
         author.require(Role::Admin, "take a backup, which holds every job's environment")?;
         self.backed_up_at = Some(self.now);
@@ -66,7 +71,8 @@ impl State {
         self.jobs_made = self.jobs_made.max(u64::from(self.epoch) * IDS_PER_EPOCH);
         self.restoration = Restoration { backup_at, at: self.now, gathering: OrdMap::new() };
         for id in self.waiting().chain(&self.running).copied().collect::<Vec<_>>() {
-            if self.jobs[&id].service().is_none() {
+            let is_held_for_good = self.jobs[&id].hold.as_ref().is_some_and(|hold| hold.lifted_by >= Role::Operator);
+            if self.jobs[&id].service().is_none() && !is_held_for_good {
                 self.hold_job(id, restore_hold());
             }
             // A launch that was on its way has happened by now, and must not be sent again.
@@ -75,6 +81,10 @@ impl State {
             }
         }
         self.starting.clear();
+        // One that would stop jobs now may have been called off since.
+        let imminent = self.now + Contract::GRACE_MAX;
+        self.windows = self.windows.clone().into_iter().filter(|(_, window)| window.from > imminent).collect();
+        self.advance_maintenance();
         self.silence(&Vec::from_iter(self.nodes.keys().cloned()))
     }
 
@@ -106,6 +116,8 @@ impl State {
         let (id, offered) = (*id, self.nodes[node].spec.resources());
         let is_possible = (1..=u64::from(self.epoch) * IDS_PER_EPOCH).contains(&id.job.0)
             && !self.arrays.contains_key(&id.job)
+            && (self.jobs.contains_key(&id.job)
+                || !self.arrays.values().any(|array| array.task_ids().contains(&id.job)))
             && (1..=ATTEMPTS_MAX).contains(&id.number)
             && launch.rank < launch.ranks.min(RANKS_MAX)
             && offered.gpus.contains(launch.resources.gpus);
@@ -218,8 +230,11 @@ impl State {
 
     /// Whether a node that has yet to be heard may have a rank of this gang, which must then not end without it.
     pub(crate) fn is_gathering(&self, id: AttemptId) -> bool {
-        let may_come = |node: &Arc<Node>| self.has_to_hand_in(node) && !matches!(node.presence, Presence::Lost { .. });
-        self.restoration.gathering.contains_key(&id) && self.nodes.values().any(may_come)
+        let may_come = |node: &Arc<Node>| {
+            self.has_to_hand_in(node) && !matches!(node.presence, Presence::Lost { declared: true, .. })
+        };
+        let is_cancelled = || matches!(self.attempt(id).and_then(Attempt::cause), Some(StopCause::Cancelled { .. }));
+        self.restoration.gathering.contains_key(&id) && !is_cancelled() && self.nodes.values().any(may_come)
     }
 
     /// A rank that no node has ended before the restore.

@@ -77,7 +77,7 @@ async fn show_job(client: &Client, args: &Args, mut job: Job) -> anyhow::Result<
 }
 
 async fn show_attempt(client: &Client, args: &Args, job: &Job, attempt: &Attempt) -> anyhow::Result<()> {
-    let ranks = args.rank.map_or(0..job.nodes, |rank| rank..rank + 1);
+    let ranks = args.rank.map_or(0..attempt.ranks.len() as u32, |rank| rank..rank + 1);
     let streams = if job.split_stderr { &[Stream::Stdout, Stream::Stderr][..] } else { &[Stream::Stdout] };
     let query =
         |rank, stream| OutputQuery { attempt: Some(attempt.number), rank, stream, offset: 0, wait: args.follow };

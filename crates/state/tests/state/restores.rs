@@ -1,6 +1,6 @@
 //! A backup is a state of the past. Its nodes have gone on under a control plane that is now lost.
 
-use slotwise_model::{AttemptId, Exit, Foundling, JobId, JobState, Observed, Order, Span};
+use slotwise_model::{AttemptId, Exit, Foundling, JobId, JobSpec, JobState, Observed, Order, Span};
 use slotwise_state::{
     Command, Decision,
     testing::{AGENT, World, block, job, node},
@@ -114,4 +114,42 @@ fn what_a_node_hands_in_is_believed_once_and_never_runs_anywhere_else() {
     assert!(world.job(new).attempts.is_empty() && world.state.job(other[0].attempt.job).is_err());
     world.exit(&node(0), one[0].attempt, Exit::NeverRan);
     assert_eq!(world.job(one[0].attempt.job).state, JobState::Failed);
+}
+
+#[test]
+fn a_drain_that_was_ended_after_the_backup_stops_nothing() {
+    let mut lost = World::new(1, 1);
+    lost.run(Command::Drain { node: node(0), reason: "fan".into(), within: Span::ZERO });
+    let backup = lost.clone();
+    lost.run(Command::Undrain { node: node(0) });
+    let id = lost.submit(job(1, 1));
+    let (found, mut world) = (launch(&mut lost, id, &[0]), restore(backup, &lost));
+    hand_in(&mut world, 0, &found);
+    world.wait(Span::from_secs(1));
+    assert!(is_to_run(&world, 0, found[0].attempt));
+}
+
+#[test]
+fn an_adopted_job_no_longer_depends_on_what_it_waited_for_in_the_backup() {
+    let mut lost = World::new(1, 1);
+    let first = lost.start(job(1, 1), &[block(0, 0, 1)]);
+    let second = lost.submit(JobSpec { after: vec![first.job.to_string().parse().unwrap()], ..job(1, 1) });
+    let backup = lost.clone();
+    lost.exit(&node(0), first, Exit::SUCCESS);
+    let (found, mut world) = (launch(&mut lost, second, &[0]), restore(backup, &lost));
+    hand_in(&mut world, 0, &found);
+    world.run(Command::Cancel { jobs: vec![first.job] });
+    assert!(is_to_run(&world, 0, found[0].attempt));
+}
+
+#[test]
+fn an_adopted_gang_waits_for_a_rank_whose_node_is_silent_for_long() {
+    let (backup, mut lost) = (World::new(2, 1), World::new(2, 1));
+    let id = lost.submit(job(2, 1));
+    let (found, mut world) = (launch(&mut lost, id, &[0, 1]), restore(backup, &lost));
+    hand_in(&mut world, 0, &found[..1]);
+    world.exit(&node(0), found[0].attempt, Exit::SUCCESS);
+    world.wait(Span::from_hours(1));
+    hand_in(&mut world, 1, &found[1..]);
+    assert!(is_to_run(&world, 1, found[1].attempt));
 }
