@@ -4,6 +4,7 @@
 mod access;
 mod agents;
 mod budgets;
+mod chaos;
 mod compatibility;
 mod containers;
 mod contracts;

@@ -4,7 +4,7 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{self, File},
+    fs::File,
     ops::Deref,
     path::PathBuf,
     process::Child,
@@ -13,6 +13,7 @@ use std::{
 };
 
 use rustix::process::Signal;
+use slotwise_chaos::preload::Preload;
 use tempfile::TempDir;
 
 use crate::user::{User, block_on, http, signal, until};
@@ -32,6 +33,7 @@ pub struct Plane {
     /// What agents are started with. The first makes it.
     pub join_token: Option<String>,
     pub log_filter: Option<&'static str>,
+    preload: Preload,
     scratch: TempDir,
 }
 
@@ -78,6 +80,7 @@ impl Plane {
             processes: BTreeMap::new(),
             join_token: None,
             log_filter: None,
+            preload: Preload::install(folder.path()).unwrap(),
             scratch: folder,
         }
     }
@@ -128,10 +131,9 @@ impl Plane {
         }
         command.envs(self.log_filter.map(|filter| ("SLOTWISE_LOG", filter)));
         if cfg!(debug_assertions) {
-            let faults = std::env::current_exe().unwrap().with_file_name("libslotwise_faults.so");
             // Tests share two cores, which is too little for the default timers in an unoptimized build.
             command.args(name.starts_with("replica-").then_some("--heartbeat=200ms"));
-            command.env("LD_PRELOAD", faults).env("FAULTS", self.scratch.path());
+            command.envs(self.preload.environment());
         }
         assert!(
             self.processes.insert(name.into(), command.stderr(log).spawn().unwrap()).is_none(),
@@ -171,10 +173,9 @@ impl Plane {
         signal(self.processes[name].id(), sent);
     }
 
-    /// See `slotwise-faults`. The fault lasts as long as the process.
+    /// See `chaos/preload`. The fault lasts as long as the process.
     pub fn inject(&self, name: &str, fault: &str, number: i64) {
-        self.write("fault", &number.to_string());
-        fs::rename(self.path("fault"), self.path(&format!("{fault}-{}", self.processes[name].id()))).unwrap();
+        self.preload.set(fault, self.processes[name].id(), number).unwrap();
     }
 
     pub fn has_exited(&mut self, name: &str) -> bool {

@@ -24,7 +24,7 @@ mod output;
 mod passport;
 mod prober;
 mod processes;
-mod reconcile;
+pub mod reconcile;
 mod repair;
 pub mod shim;
 mod site;
@@ -38,6 +38,7 @@ pub use agent::{AgentError, Settings, run, stop_every_job};
 pub use gpu::{Device, GpuSource};
 pub use site::{RunAs, Site};
 use slotwise_rpc::scripts;
+pub use uplink::supersedes;
 
 #[cfg(test)]
 #[path = "../../../tests/formats/layout.rs"]

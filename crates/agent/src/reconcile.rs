@@ -3,10 +3,10 @@
 
 use std::sync::Arc;
 
-use slotwise_model::{Assignment, Assignments, AttemptId, Exit, Launch, Order};
+use slotwise_model::{Assignment, Assignments, AttemptId, Exit, Launch, Order, planted::Bug};
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Wanted {
+pub enum Wanted {
     /// No leader has been heard since the agent started.
     Unknown,
     Assigned(Assignment),
@@ -15,7 +15,7 @@ pub(crate) enum Wanted {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Found {
+pub enum Found {
     /// No shim is alive, and none ever ran the command.
     Absent,
     Running,
@@ -25,7 +25,7 @@ pub(crate) enum Found {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Step {
+pub enum Step {
     Wait,
     Launch(Arc<Launch>),
     Stop,
@@ -42,9 +42,10 @@ impl Wanted {
     }
 }
 
-pub(crate) fn reconcile(wanted: &Wanted, found: Found) -> Step {
+pub fn reconcile(wanted: &Wanted, found: Found) -> Step {
     use Wanted::{Assigned, Unassigned, Unknown};
     match (wanted, found) {
+        (Unknown, Found::Running) if Bug::SilenceIsAnOrder.is_planted() => Step::Stop,
         (_, Found::Orphaned) => Step::Sweep,
         // Silence is never an order.
         (Unknown, _) => Step::Wait,

@@ -216,7 +216,7 @@ impl Uplink {
     }
 }
 
-fn supersedes(heard: &Assignments, known: Option<&Assignments>, serves: Option<ControlPlaneId>) -> bool {
+pub fn supersedes(heard: &Assignments, known: Option<&Assignments>, serves: Option<ControlPlaneId>) -> bool {
     Some(heard.control_plane) == serves
         && known.is_none_or(|known| (heard.epoch, heard.revision) > (known.epoch, known.revision))
 }

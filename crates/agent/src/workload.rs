@@ -3,7 +3,7 @@
 use std::{io, sync::Arc, time::Duration};
 
 use ractor::{Actor, ActorProcessingErr, ActorRef};
-use slotwise_model::{Assignment, AttemptId, Exit, Launch, Order};
+use slotwise_model::{Assignment, AttemptId, Exit, Launch, Order, planted};
 use slotwise_rpc::{
     Stream,
     supervision::{Handled, Supervised, notify_of},
@@ -77,6 +77,10 @@ impl Actor for Workload {
             match reconcile(&wanted, found) {
                 Step::Wait if found == Found::Running => break self.keep_probing(&wanted, tending).await,
                 Step::Wait => break,
+                Step::Stop if planted::Bug::GpusAreFreedEarly.is_planted() => {
+                    tending.shim.iter().for_each(|shim| shim.order_stop());
+                    self.see(Seen::Ended(Ending::now(Exit::Stopped { code: 143 })));
+                }
                 Step::Stop => break tending.shim.iter().for_each(|shim| shim.order_stop()),
                 Step::Forget => break self.forget()?,
                 Step::Launch(launch) => self.launch(&launch, tending).await,

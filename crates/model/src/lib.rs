@@ -14,6 +14,7 @@ mod job;
 mod manifest;
 mod node;
 mod pattern;
+pub mod planted;
 mod policy;
 mod resources;
 mod role;

@@ -7,6 +7,7 @@ mod audit;
 mod backup;
 mod batch_script;
 mod budgets;
+mod chaos;
 mod dashboard;
 mod demo;
 mod dev;
@@ -16,7 +17,7 @@ mod events;
 mod explain;
 mod forecast;
 mod import;
-pub mod init;
+mod init;
 mod jobs;
 mod logs;
 mod maintenance;
@@ -143,6 +144,9 @@ pub enum Command {
     Backup(backup::BackupArgs),
     /// Begin again from a backup, when most replicas have lost their disks
     Restore(backup::RestoreArgs),
+    /// Break a disposable control plane, or exercise a live one, and check the promises
+    #[command(subcommand)]
+    Chaos(chaos::Command),
     /// Found a control plane and its certificate authority, once
     Init(init::Args),
     /// Run a replica of the control plane
@@ -212,6 +216,7 @@ impl Command {
             Self::Inject(args) => nodes::inject(args),
             Self::Node(command) => nodes::node(command),
             Self::Token(command) => token::run(command),
+            Self::Chaos(command) => chaos::run(command),
             Self::Init(args) => init::run(args),
             Self::Server(args) => server::run(*args),
             Self::Agent(args) => agent::run(*args),

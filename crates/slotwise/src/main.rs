@@ -1,17 +1,14 @@
 //! The one binary: arguments in, output out.
 
-mod client;
 mod commands;
-mod config;
 mod daemon;
-mod sandbox;
-mod stand_in;
 mod terminal;
 mod timeline;
 
 use std::process::ExitCode;
 
 use clap::Parser;
+use slotwise_client::{client, config};
 
 /// A GPU scheduler and control plane whose failovers never stop a job.
 #[derive(Parser)]

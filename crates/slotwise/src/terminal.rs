@@ -4,6 +4,7 @@ use std::{
     borrow::Cow,
     fmt,
     io::{self, BufWriter, Write},
+    sync::atomic::{AtomicBool, Ordering},
 };
 
 use serde::Serialize;
@@ -76,9 +77,16 @@ impl<W: Write> Write for QuietPipe<W> {
     }
 }
 
+static FAIL_IF_CUT: AtomicBool = AtomicBool::new(false);
+
+/// For a command whose exit code is a verdict, which `head` must not turn into a success.
+pub fn fail_if_output_is_cut(fail: bool) {
+    FAIL_IF_CUT.store(fail, Ordering::Relaxed);
+}
+
 fn exit_if_closed(error: &io::Error) {
     if error.kind() == io::ErrorKind::BrokenPipe {
-        std::process::exit(0);
+        std::process::exit(FAIL_IF_CUT.load(Ordering::Relaxed).into());
     }
 }
 

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use slotwise_model::{
     ArrayTask, BudgetPath, ClusterName, Clusters, Contract, Digest, Environment, Image, JobId, JobSpec, JobState,
-    NodeSpec, OutputNames, Priority, Program, Role, Shape, Span, UserName,
+    NodeSpec, OutputNames, Priority, Program, Role, Shape, Span, UserName, planted,
 };
 
 use crate::{
@@ -26,13 +26,14 @@ impl State {
     pub(crate) fn submit(&mut self, author: &Author, submission: &Submission) -> Result<JobId, Refusal> {
         let Submission { key, spec, environment } = submission;
         let owner = author.name();
-        let receipt = key.as_ref().map(|key| Digest::of([owner.as_str(), key]));
+        let key = key.as_ref().filter(|_| !planted::Bug::KeysAreIgnored.is_planted());
+        let receipt = key.map(|key| Digest::of([owner.as_str(), key]));
         if let Some(&id) = receipt.and_then(|receipt| self.receipts.get(&receipt)) {
             let differs = self.members(id).into_iter().flatten().next().is_some_and(|job| *job.spec != *spec);
             return if differs { Err(Refusal::KeyReused(id)) } else { Ok(id) };
         }
 
-        let key_bytes = key.as_ref().map_or(1, String::len);
+        let key_bytes = key.map_or(1, String::len);
         require((1..=KEY_BYTES_MAX).contains(&key_bytes), "idempotency key", "use 1 to 256 bytes")?;
         require(spec.name.len() <= NAME_BYTES_MAX, "name", "use at most 256 bytes")?;
         require(!spec.program.command.is_empty(), "command", "it is empty: name a program to run")?;

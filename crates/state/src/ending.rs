@@ -1,6 +1,6 @@
 //! From the order to stop, or a rank's exit, to what becomes of the job.
 
-use slotwise_model::{AttemptId, Exit, JobId, JobState, NodeName, Span, Timestamp};
+use slotwise_model::{AttemptId, Exit, JobId, JobState, NodeName, Span, Timestamp, planted};
 
 use crate::{
     Attempt, Author, Happening, Job, Origin, Outcome, Presence, Rank, Refusal, Service, State, Stop, StopCause,
@@ -74,6 +74,7 @@ impl State {
             // Had such a rank failed, the lost control plane would have stopped the others.
             &Exit::SUCCESS | Exit::Unrecorded => self.note_confirmation(id),
             Exit::TimedOut { .. } => self.stop(id, StopCause::TimeLimit),
+            Exit::Finished { .. } if planted::Bug::RanksFailAlone.is_planted() => {}
             _ => self.stop(id, StopCause::RankFailed { rank: rank as u32 }),
         }
         // A job that was requeued while its node was away may turn out to have finished there.

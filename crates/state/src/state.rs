@@ -6,7 +6,7 @@ use imbl::{OrdMap, OrdSet, Vector};
 use serde::{Deserialize, Serialize};
 use slotwise_model::{
     AgentId, AttemptId, ClusterName, ControlPlaneId, Dependency, Digest, Environment, JobId, NodeName, Policy,
-    Principal, Role, ServiceName, Span, Timestamp, TraceId, UserName, WindowName,
+    Principal, Role, ServiceName, Span, Timestamp, TraceId, UserName, WindowName, planted,
 };
 
 use crate::{
@@ -254,6 +254,9 @@ impl State {
 
     /// The first moment at which `attempt` may be preempted.
     pub fn protected_until(&self, attempt: &Attempt) -> Timestamp {
+        if planted::Bug::ProtectionIsIgnored.is_planted() {
+            return attempt.started_at;
+        }
         if self.policy.preemption() { attempt.protected_until } else { Timestamp::NEVER }
     }
 }

@@ -5,7 +5,13 @@ mod report;
 
 use std::{path::Path, time::Duration};
 
+use anyhow::Context;
 use futures::future::try_join_all;
+use rustix::process::Signal;
+use slotwise_chaos::{
+    sandbox::{Layout, Sandbox},
+    stand_in::{self, StandIn},
+};
 use slotwise_model::{Manifest, Role, Span, Timestamp};
 use slotwise_server::json::{self, Cancellation, JobFilter, NewDemand, NewJob, Sample};
 use slotwise_sim::Workload;
@@ -16,8 +22,7 @@ use super::{apply::apply, dashboard};
 use crate::{
     client::{Client, block_on, new_key},
     daemon::termination,
-    sandbox::{Layout, Sandbox},
-    stand_in, terminal,
+    terminal,
 };
 
 pub fn run() -> anyhow::Result<()> {
@@ -51,7 +56,7 @@ async fn live(sandbox: &Sandbox, workload: &Workload, folder: &Path) -> anyhow::
 
     let submissions = try_join_all(workload.jobs.iter().map(async |job| {
         let new = NewJob {
-            command: stand_in::command(job.duration, Some(folder)),
+            command: StandIn { duration: job.duration, checkpoints: Some(folder), ..StandIn::default() }.command(),
             name: Some(job.id.clone()),
             nodes: Some(job.shape.nodes),
             gpus: Some(job.shape.gpus),
@@ -105,7 +110,7 @@ async fn prepare_service(client: &Client, workload: &Workload) -> anyhow::Result
 async fn kill_leader(sandbox: &Sandbox, client: &Client) -> anyhow::Result<Failover> {
     let before: json::Status = client.get("status").await?;
     let killed = Instant::now();
-    sandbox.kill(before.leader.as_str())?;
+    sandbox.signal(before.leader.as_str(), Signal::KILL).context("the leader was not running")?;
     client.submit(&NewJob { command: vec!["true".into()], gpus: Some(0), ..NewJob::default() }, &new_key()?).await?;
     let (took, successor) = (Span::from(killed.elapsed()), client.get::<json::Status>("status").await?.leader);
     eprintln!("Killed the leader, {}, with SIGKILL. {successor} took over.", before.leader);

@@ -2,13 +2,10 @@
 
 use std::path::PathBuf;
 
+use slotwise_chaos::sandbox::{Layout, Sandbox};
 use slotwise_model::{ClusterName, GpuSet, GpuType, Span};
 
-use crate::{
-    client::block_on,
-    daemon::termination,
-    sandbox::{Layout, Sandbox},
-};
+use crate::{client::block_on, daemon::termination};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -54,7 +54,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 }
 
 /// Licenses `folder` to begin a control plane, writes its authority, and returns that with its first admin's token.
-pub fn found(
+fn found(
     folder: &Path,
     authority_path: &Path,
     founder: Option<UserName>,

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 use anyhow::{Context, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
+use slotwise_chaos::stand_in::{self, Execution, StandIn};
 use slotwise_files::trace::{self, TraceJob};
 use slotwise_model::{JobId, JobState, Span, Timestamp};
 use slotwise_server::json::{self, Budget, Cancellation, NewJob, Node};
@@ -13,7 +14,6 @@ use tokio::time::{Instant, sleep_until};
 use crate::{
     client::{Client, ClientError, new_key, with_client},
     daemon::termination,
-    stand_in::{self, Execution},
     terminal::{Format, fields, safe},
 };
 
@@ -105,7 +105,7 @@ async fn play(
         let nodes = job.gpus.div_ceil(node_gpus).max(1);
         // With no contract: nothing should interrupt it, so any restart is a fault.
         let new = NewJob {
-            command: stand_in::command(real(job.duration), None),
+            command: StandIn { duration: real(job.duration), ..StandIn::default() }.command(),
             name: Some(format!("replay-{}", job.id)),
             nodes: Some(nodes),
             gpus: Some(job.gpus.div_ceil(nodes)),
@@ -154,13 +154,13 @@ async fn audit(client: &Client, ids: &[JobId], speed: f64, mut report: Report) -
     (report.submitted, report.lost) = (ids.len(), ids.len() - jobs.len());
     for (job, runs) in jobs.iter().zip(&records) {
         *report.states.entry(job.state).or_default() += 1;
-        let finished = runs.iter().filter(|run| run.finished).count();
+        let finished = runs.iter().filter(|run| run.finished()).count();
         report.lost += usize::from(job.state == JobState::Succeeded && finished < job.nodes as usize);
         report.restarted += usize::from(runs.iter().any(|run| run.attempt != runs[0].attempt));
     }
     let executions = records.concat();
     (report.run_twice, report.gpus_double_booked) =
-        (stand_in::run_twice(&executions), stand_in::double_bookings(&executions));
+        (stand_in::run_twice(&executions).len(), stand_in::double_bookings(&executions).len());
     let mut waits: Vec<_> =
         jobs.iter().filter_map(|job| Some(job.attempts.first()?.started_at.since(job.submitted_at))).collect();
     waits.sort();

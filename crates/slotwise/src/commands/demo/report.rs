@@ -1,5 +1,6 @@
 //! What the demo measured. What it says of jobs comes from their own notes.
 
+use slotwise_chaos::stand_in::{Execution, double_bookings, run_twice};
 use slotwise_model::{JobState, NodeName, Span, Timestamp};
 use slotwise_planner::live::Strategy;
 use slotwise_server::json::Job;
@@ -7,7 +8,6 @@ use slotwise_sim::{Workload, simulate};
 
 use super::day;
 use crate::{
-    stand_in::{Execution, double_bookings, run_twice},
     terminal::fields,
     timeline::{Kind, Timeline},
 };
@@ -39,7 +39,7 @@ impl Record {
             (unprotected && is_preemption(&attempt.reason))
                 || (job.state == JobState::Cancelled && run.attempt == job.attempt)
         };
-        self.executions.iter().filter(|run| !run.finished && !by_design(run)).count()
+        self.executions.iter().filter(|run| !run.finished() && !by_design(run)).count()
     }
 
     fn job_of(&self, run: &Execution) -> &Job {
@@ -76,7 +76,11 @@ pub fn write(workload: &Workload, record: &Record) -> anyhow::Result<String> {
         ("jobs interrupted", Some(format!("{}; {} were running at that moment", record.interrupted(), across.len()))),
         (
             "jobs run twice",
-            Some(format!("{}; GPUs shared by two jobs: {}", run_twice(executions), double_bookings(executions))),
+            Some(format!(
+                "{}; GPUs shared by two jobs: {}",
+                run_twice(executions).len(),
+                double_bookings(executions).len()
+            )),
         ),
         ("preemptions", Some(format!("{}, each of a job that had asked for no more protection", preemptions.count()))),
         ("demand served", Some(percent(met / asked))),

@@ -1,35 +1,38 @@
 //! A whole control plane on this machine: three replicas and some agents with simulated GPUs, each a real process.
 
 use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    ffi::OsString,
     fs::{self, File},
-    net::TcpListener,
+    net::{TcpListener, UdpSocket},
+    os::unix::process::ExitStatusExt,
     path::{Path, PathBuf},
     process::Stdio,
     time::Duration,
 };
 
-use anyhow::{Context, bail};
+use anyhow::{Context, ensure};
 use futures::future::{join_all, try_join_all};
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
+use slotwise_client::{
+    client::Client,
+    config::{Config, write_private},
+};
 use slotwise_files::Document;
-use slotwise_model::{ClusterName, GpuType, Span};
+use slotwise_model::{ClusterName, GpuType};
 use slotwise_rpc::Token;
 use slotwise_server::json;
 use tokio::{
     process::Command,
-    sync::SetOnce,
+    sync::{SetOnce, watch},
     time::{Instant, sleep},
 };
 
-use crate::{
-    client::Client,
-    commands::init::found,
-    config::{Config, write_private},
-};
-
 const AUTHORITY: &str = "authority.pem";
-const REPLICAS: usize = 3;
+pub(crate) const LOG: &str = "stderr.log";
+pub(crate) const REPLICAS: usize = 3;
 /// Below the ports that jobs get, and below those of outgoing connections.
 const PORTS: std::ops::Range<u16> = 10_000..20_000;
 const STARTUP_TIMEOUT: Duration = Duration::from_secs(60);
@@ -59,7 +62,22 @@ pub struct Sandbox {
     memory: Memory,
     /// Agents start once there is one.
     join_token: SetOnce<Token>,
+    members: BTreeMap<String, Member>,
+    /// Where a replica or an agent is told that a replica is, if not where it listens.
+    pub(crate) detours: BTreeMap<(String, String), String>,
+    pub(crate) replica_flags: Vec<String>,
+    pub(crate) environment: Vec<(&'static str, OsString)>,
+    /// The last words of each process that failed while nobody was holding it down. Unset, they are printed.
+    pub(crate) crashes: Option<RefCell<Vec<String>>>,
+    _ports: Vec<UdpSocket>,
     _lock: File,
+}
+
+#[derive(Default)]
+struct Member {
+    pid: Cell<Option<u32>>,
+    /// It is not restarted while anyone has a receiver of this.
+    holds: watch::Sender<()>,
 }
 
 impl Sandbox {
@@ -71,15 +89,25 @@ impl Sandbox {
         let path = folder.join("dev.toml");
         let mut memory = match path.exists() {
             true => Document::toml(&path)?.parse()?,
-            false => Memory {
-                version: 1,
-                token: found(&folder.join(replica_name(0)), &folder.join(AUTHORITY), None, Span::FOREVER)?.0,
-                ports: Vec::new(),
-            },
+            false => Memory { version: 1, token: found(&folder)?, ports: Vec::new() },
         };
-        memory.ports = free_ports(&memory.ports)?;
+        let (ports, reserved) = free_ports(&memory.ports)?;
+        memory.ports = ports;
         write_private(&path, &toml::to_string(&memory)?)?;
-        let sandbox = Self { folder, layout, memory, join_token: SetOnce::new(), _lock: lock };
+        let names = (0..REPLICAS).map(replica_name).chain((0..layout.nodes).map(node_name));
+        let sandbox = Self {
+            members: names.map(|name| (name, Member::default())).collect(),
+            folder,
+            layout,
+            memory,
+            join_token: SetOnce::new(),
+            detours: BTreeMap::new(),
+            replica_flags: Vec::new(),
+            environment: Vec::new(),
+            crashes: None,
+            _ports: reserved,
+            _lock: lock,
+        };
         sandbox.withdraw_config();
         Ok(sandbox)
     }
@@ -138,19 +166,40 @@ impl Sandbox {
         result
     }
 
-    /// Kills a replica or an agent, which is then restarted like any child that dies.
-    pub fn kill(&self, name: &str) -> anyhow::Result<()> {
-        let pid = fs::read_to_string(self.folder.join(name).join("pid"))?.trim().parse()?;
-        Ok(kill_process(Pid::from_raw(pid).context("a process id is positive")?, Signal::KILL)?)
+    /// Returns the id of the replica or agent, if it was running. One that dies of this is restarted like any other.
+    pub fn signal(&self, name: &str, signal: Signal) -> Option<u32> {
+        self.pid(name).filter(|&pid| Pid::from_raw(pid as i32).is_some_and(|pid| kill_process(pid, signal).is_ok()))
+    }
+
+    pub(crate) fn pid(&self, name: &str) -> Option<u32> {
+        self.members.get(name)?.pid.get()
+    }
+
+    /// If it stops, it stays down until this is dropped.
+    pub(crate) fn hold(&self, name: &str) -> watch::Receiver<()> {
+        self.members[name].holds.subscribe()
+    }
+
+    pub(crate) fn names(&self) -> impl Iterator<Item = &String> {
+        self.members.keys()
+    }
+
+    pub(crate) fn home(&self, name: &str) -> PathBuf {
+        self.folder.join(name)
+    }
+
+    pub(crate) fn rpc_address(&self, replica: usize) -> String {
+        self.address(REPLICAS + replica)
     }
 
     async fn keep_alive(&self, child: &mut Child) -> anyhow::Result<()> {
-        let home = self.folder.join(&child.name);
+        let (home, member) = (self.home(&child.name), &self.members[&child.name]);
         loop {
             fs::create_dir_all(&home)?;
-            let log = File::options().create(true).append(true).open(home.join("stderr.log"))?;
+            let log = File::options().create(true).append(true).open(home.join(LOG))?;
             let mut command = Command::new(std::env::current_exe()?);
             command.args(&child.arguments).args(["--with-parent", "--name", &child.name, "--dir"]).arg(&home);
+            command.envs(self.environment.clone());
             if child.arguments[0] == "agent" {
                 command.env("SLOTWISE_JOIN", &self.join_token.wait().await.0);
             }
@@ -159,12 +208,20 @@ impl Sandbox {
             let process =
                 child.process.insert(command.spawn().with_context(|| format!("cannot start {}", child.name))?);
             write_private(&home.join("pid"), &format!("{}\n", process.id().expect("it has not been waited for")))?;
+            member.pid.set(process.id());
             let status = process.wait().await?;
+            member.pid.set(None);
             child.process = None;
-            if status.code().is_some_and(|code| code != 0) {
-                eprintln!("{} stopped: {}", child.name, last_line(&home.join("stderr.log")));
+            let was_sent = |signal| [Signal::KILL, Signal::TERM].map(Signal::as_raw).contains(&signal);
+            if !status.success() && !status.signal().is_some_and(was_sent) && member.holds.is_closed() {
+                let words = format!("{} stopped ({status}): {}", child.name, last_line(&home.join(LOG)));
+                match &self.crashes {
+                    Some(crashes) => crashes.borrow_mut().push(words),
+                    None => eprintln!("{words}"),
+                }
             }
             sleep(self.layout.restart_delay).await;
+            member.holds.closed().await;
         }
     }
 
@@ -203,16 +260,20 @@ impl Sandbox {
         format!("127.0.0.1:{}", self.memory.ports[slot])
     }
 
+    fn route(&self, from: String, replica: usize) -> String {
+        self.detours.get(&(from, replica_name(replica))).cloned().unwrap_or_else(|| self.rpc_address(replica))
+    }
+
     fn replica_arguments(&self, index: usize) -> Vec<String> {
         let own = [
             "server".into(),
             format!("--authority={}", self.folder.join(AUTHORITY).display()),
             format!("--api={}", self.address(index)),
-            format!("--rpc={}", self.address(REPLICAS + index)),
+            format!("--rpc={}", self.rpc_address(index)),
         ];
-        let peers =
-            (0..REPLICAS).map(|peer| format!("--peer={}={}", replica_name(peer), self.address(REPLICAS + peer)));
-        own.into_iter().chain(peers).collect()
+        let peers = (0..REPLICAS)
+            .map(|peer| format!("--peer={}={}", replica_name(peer), self.route(replica_name(index), peer)));
+        own.into_iter().chain(peers).chain(self.replica_flags.clone()).collect()
     }
 
     fn agent_arguments(&self, index: usize) -> Vec<String> {
@@ -228,7 +289,7 @@ impl Sandbox {
         ];
         arguments.extend(clusters.iter().cycle().nth(index).map(|cluster| format!("--cluster={cluster}")));
         arguments.extend(gpu_types.iter().cycle().nth(index).map(|gpu_type| format!("--gpu-type={gpu_type}")));
-        arguments.extend((0..REPLICAS).map(|replica| format!("--replica={}", self.address(REPLICAS + replica))));
+        arguments.extend((0..REPLICAS).map(|replica| format!("--replica={}", self.route(node_name(index), replica))));
         arguments
     }
 }
@@ -239,11 +300,11 @@ struct Child {
     process: Option<tokio::process::Child>,
 }
 
-fn replica_name(index: usize) -> String {
+pub(crate) fn replica_name(index: usize) -> String {
     format!("replica-{}", index + 1)
 }
 
-fn node_name(index: usize) -> String {
+pub(crate) fn node_name(index: usize) -> String {
     format!("node-{}", index + 1)
 }
 
@@ -251,16 +312,31 @@ fn last_line(log: &Path) -> String {
     fs::read_to_string(log).unwrap_or_default().lines().last().unwrap_or_default().into()
 }
 
+/// Founds the control plane as an operator would, and returns its first admin's token.
+fn found(folder: &Path) -> anyhow::Result<Token> {
+    let mut init = std::process::Command::new(std::env::current_exe()?);
+    init.current_dir(folder).args(["init", "--dir", &replica_name(0), "--authority", AUTHORITY, "--expires=never"]);
+    // Only the token is wanted from that file: the addresses change whenever a port is taken.
+    let output = init.args(["--config=founder.toml", "--api=127.0.0.1:7400"]).output()?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim_start_matches("error: "));
+    let path = folder.join("founder.toml");
+    let token = Config::read(&path)?.token;
+    fs::remove_file(path)?;
+    Ok(token)
+}
+
 /// The ports that were used before where those are free, so that clients need no new file.
-fn free_ports(before: &[u16]) -> anyhow::Result<Vec<u16>> {
-    let mut held = Vec::new();
-    for slot in 0..2 * REPLICAS {
+///
+/// A sandbox holds the UDP port of each number, which keeps others off the TCP port while its replica is down.
+fn free_ports(before: &[u16]) -> anyhow::Result<(Vec<u16>, Vec<UdpSocket>)> {
+    let reserve = |port| {
+        let reserved = UdpSocket::bind(("127.0.0.1", port)).ok()?;
+        TcpListener::bind(("127.0.0.1", port)).ok().map(|_| (port, reserved))
+    };
+    let slots = (0..2 * REPLICAS).map(|slot| {
         let first = getrandom::u32()? as usize % PORTS.len();
-        let candidates = before.get(slot).copied().into_iter().chain(PORTS.cycle().skip(first).take(PORTS.len()));
-        let Some(listener) = candidates.into_iter().find_map(|port| TcpListener::bind(("127.0.0.1", port)).ok()) else {
-            bail!("no port from {} to {} is free on 127.0.0.1", PORTS.start, PORTS.end)
-        };
-        held.push(listener);
-    }
-    held.iter().map(|listener| Ok(listener.local_addr()?.port())).collect()
+        let mut candidates = before.get(slot).copied().into_iter().chain(PORTS.cycle().skip(first).take(PORTS.len()));
+        candidates.find_map(reserve).with_context(|| format!("no port in {PORTS:?} is free on 127.0.0.1"))
+    });
+    slots.collect()
 }

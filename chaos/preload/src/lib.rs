@@ -1,4 +1,4 @@
-//! Loaded with `LD_PRELOAD`, this breaks a process from outside, so that the product needs no hooks for its tests.
+//! Loaded with `LD_PRELOAD`, this breaks a process from outside, so that it needs neither root nor hooks.
 //!
 //! Each fault is a file in the folder `$FAULTS`, named after the fault and the process id, and holding a number:
 //!
@@ -11,9 +11,22 @@
 #![allow(clippy::missing_safety_doc, reason = "each function has the contract of the one in libc that it stands for")]
 
 use std::{
-    ffi::{CStr, c_char, c_int, c_void},
-    sync::atomic::{AtomicI64, Ordering},
+    ffi::{CStr, c_char, c_int, c_long, c_void},
+    sync::{
+        OnceLock,
+        atomic::{AtomicI64, Ordering},
+    },
 };
+
+const CLOCK_REALTIME: c_int = 0;
+const RTLD_NEXT: isize = -1;
+const SIGKILL: c_int = 9;
+
+unsafe extern "C" {
+    fn __errno_location() -> *mut c_int;
+    fn dlsym(handle: isize, name: *const c_char) -> Opaque;
+    safe fn raise(signal: c_int) -> c_int;
+}
 
 fn fault(name: &str) -> Option<i64> {
     let path = format!("{}/{name}-{}", std::env::var("FAULTS").ok()?, std::process::id());
@@ -23,7 +36,7 @@ fn fault(name: &str) -> Option<i64> {
 fn step() {
     static STEPS: AtomicI64 = AtomicI64::new(0);
     if fault("die").is_some_and(|at| STEPS.fetch_add(1, Ordering::SeqCst) == at) {
-        unsafe { libc::kill(libc::getpid(), libc::SIGKILL) };
+        raise(SIGKILL);
     }
 }
 
@@ -36,12 +49,12 @@ fn between_steps(call: impl FnOnce() -> c_int) -> c_int {
 
 /// libc's own function of that name.
 unsafe fn real<Function>(name: &CStr) -> Function {
-    unsafe { std::mem::transmute_copy(&libc::dlsym(libc::RTLD_NEXT, name.as_ptr())) }
+    unsafe { std::mem::transmute_copy(&dlsym(RTLD_NEXT, name.as_ptr())) }
 }
 
 fn flush(name: &CStr, file: c_int) -> c_int {
     if let Some(errno) = fault("errno") {
-        unsafe { *libc::__errno_location() = errno as c_int };
+        unsafe { *__errno_location() = errno as c_int };
         return -1;
     }
     between_steps(|| unsafe { real::<extern "C" fn(c_int) -> c_int>(name)(file) })
@@ -72,11 +85,13 @@ pub unsafe extern "C" fn posix_spawnp(
     between_steps(|| unsafe { real::<Spawn>(c"posix_spawnp")(pid, file, actions, attributes, arguments, environment) })
 }
 
+/// The seconds are the first field of a `timespec`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn clock_gettime(clock: libc::clockid_t, time: *mut libc::timespec) -> c_int {
-    let result = unsafe { libc::syscall(libc::SYS_clock_gettime, clock, time) } as c_int;
-    if result == 0 && clock == libc::CLOCK_REALTIME {
-        unsafe { (*time).tv_sec += fault("clock").unwrap_or(0) };
+pub unsafe extern "C" fn clock_gettime(clock: c_int, seconds: *mut c_long) -> c_int {
+    static REAL: OnceLock<extern "C" fn(c_int, *mut c_long) -> c_int> = OnceLock::new();
+    let result = REAL.get_or_init(|| unsafe { real(c"clock_gettime") })(clock, seconds);
+    if result == 0 && clock == CLOCK_REALTIME {
+        unsafe { *seconds += fault("clock").unwrap_or(0) as c_long };
     }
     result
 }

@@ -1,0 +1,114 @@
+//! All the evidence of a run: what clients asked and were told, what the jobs noted, and what was done to whom.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::SystemTime,
+};
+
+use serde::Serialize;
+use slotwise_model::{JobId, JobState, Span, Timestamp};
+use slotwise_server::json;
+
+use crate::{scenario::Kind, stand_in::Execution};
+
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct History {
+    /// Of the policy.
+    pub lost_after: Span,
+    pub start_timeout: Span,
+    pub requests: Vec<Request>,
+    /// What the control plane said of each job at the end. Unset if it did not answer.
+    pub told: Option<BTreeMap<JobId, Told>>,
+    pub executions: Vec<Execution>,
+    pub blows: Vec<Blow>,
+    /// Every job was seen to end, and every GPU to be free.
+    pub settled: bool,
+    /// What was demanded of the control plane in vain, and its processes' own failures.
+    pub failures: Vec<String>,
+}
+
+/// One job, as its client saw it.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Request {
+    /// Of the job, and its idempotency key.
+    pub name: String,
+    pub nodes: u32,
+    pub resumable: bool,
+    pub protection: Span,
+    /// It needs every GPU of its cluster.
+    pub large: bool,
+    pub sent_at: Timestamp,
+    /// How often it was acknowledged, and with which ids.
+    pub answers: usize,
+    pub ids: BTreeSet<JobId>,
+    /// When a cancellation was first sent.
+    pub cancelled_at: Option<Timestamp>,
+    /// For each attempt, the last time at which it was known not to have begun.
+    pub not_begun_at: BTreeMap<u32, Timestamp>,
+    /// The first end that the client was told of.
+    pub ended_as: Option<JobState>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Told {
+    pub name: String,
+    pub state: JobState,
+    pub exit_code: Option<i32>,
+    /// It is a service's replica, which no client asked for.
+    pub serves: bool,
+    pub attempts: Vec<ToldAttempt>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct ToldAttempt {
+    /// Why it was stopped, or how it failed.
+    pub reason: Option<String>,
+    pub ranks: Vec<json::Rank>,
+}
+
+/// A fault as it was dealt.
+#[derive(Debug, Clone, Serialize)]
+pub struct Blow {
+    pub kind: Kind,
+    pub targets: Vec<String>,
+    /// The other side of a partition or a delay.
+    pub from: Vec<String>,
+    pub gpu: Option<u32>,
+    /// Its other settings, in words.
+    pub detail: String,
+    pub struck: Timestamp,
+    /// `NEVER` while it is in force.
+    pub healed: Timestamp,
+    /// Who led when it struck, and who did once it had healed.
+    pub leaders: [String; 2],
+    /// When a write that was sent as it struck was acknowledged.
+    pub answered: Option<Timestamp>,
+}
+
+impl Blow {
+    pub fn new(kind: Kind, targets: Vec<String>, struck: Timestamp) -> Self {
+        Self {
+            kind,
+            targets,
+            from: Vec::new(),
+            gpu: None,
+            detail: String::new(),
+            struck,
+            healed: Timestamp::NEVER,
+            leaders: Default::default(),
+            answered: None,
+        }
+    }
+}
+
+impl From<json::Job> for Told {
+    fn from(job: json::Job) -> Self {
+        let attempts = job.attempts.into_iter().map(|it| ToldAttempt { reason: it.reason, ranks: it.ranks }).collect();
+        Self { name: job.name, state: job.state, exit_code: job.exit_code, serves: job.service.is_some(), attempts }
+    }
+}
+
+/// By the clock that the jobs read, which no fault touches.
+pub(crate) fn now() -> Timestamp {
+    SystemTime::now().into()
+}
