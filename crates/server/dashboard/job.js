@@ -34,7 +34,7 @@ function facts(job) {
 function attempts(job) {
   const rows = job.attempts.map(({ number, started_at, ended_at, ranks, exit_code, reason }) => {
     const blocks = ranks.slice(0, NODES_SHOWN).map(({ node, gpus }) =>
-      `${node}[${gpus.length > 1 ? `${gpus[0]}-${gpus.at(-1)}` : gpus}]`
+      gpus.length ? `${node}[${gpus.length > 1 ? `${gpus[0]}-${gpus.at(-1)}` : gpus}]` : node
     );
     const where = blocks.join(" ") + (ranks.length > NODES_SHOWN ? ` and ${ranks.length - NODES_SHOWN} more` : "");
     return [

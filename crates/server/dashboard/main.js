@@ -1,7 +1,7 @@
 // Signing in, choosing the page, and keeping it up to date.
 
 import { get, Refused, token } from "./api.js";
-import { h } from "./dom.js";
+import { h, refresh } from "./dom.js";
 import { setClock } from "./format.js";
 import { page as budgets } from "./budgets.js";
 import { page as job } from "./job.js";
@@ -111,5 +111,7 @@ function open() {
   });
 }
 
+// A canvas does not follow the style sheet by itself.
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", refresh);
 addEventListener("hashchange", open);
 open();
