@@ -6,7 +6,7 @@ use axum::{
     http::HeaderMap,
     response::Response,
 };
-use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
+use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings, transform::RecursiveTransform};
 use serde_json::{Value, json};
 
 use super::{ApiError, Caller, Route, body::Body, endpoints::Polled, routes};
@@ -22,6 +22,9 @@ const PROBLEMS: [(&str, &str); 4] = [
 pub(super) async fn describe() -> Json<Value> {
     let settings =
         SchemaSettings::draft2020_12().with(|settings| settings.definitions_path = "/components/schemas".into());
+    // A set takes a name twice.
+    let settings =
+        settings.with_transform(RecursiveTransform(|schema: &mut Schema| drop(schema.remove("uniqueItems"))));
     let (mut schemas, mut paths) = (settings.into_generator(), json!({}));
     for Route { method, path, summary, describe, .. } in routes() {
         let Some(describe) = describe else { continue };
