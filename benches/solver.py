@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import math
 import subprocess
 import sys
 import tempfile
@@ -53,7 +54,7 @@ def solve(model: Path, seconds: float, enough: float) -> Solved:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--slotwise", default="slotwise", help="the binary")
-    parser.add_argument("--seconds", type=float, default=60, help="the solver's limit for each problem")
+    parser.add_argument("--seconds", type=float, default=60, help="the solver's limit for each, without --optimum")
     parser.add_argument("--optimum", type=float)
     parser.add_argument("problems", nargs="+", type=Path)
     args = parser.parse_args()
@@ -65,7 +66,7 @@ def main() -> None:
             command = [args.slotwise, "plan", problem, "--json", "--export-model", model]
             plan = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
             matching = plan["objective"] - TOLERANCE
-            solved = solve(model, args.seconds, matching if args.optimum is None else float("inf"))
+            solved = solve(model, args.seconds, matching) if args.optimum is None else solve(model, math.inf, math.inf)
         verdict = "optimal" if solved.optimal else "matched" if solved.objective >= matching else "out of time"
         print(
             f"{problem.stem:20}{plan['objective']:10.2f}{plan['planning_ms']:8.1f}"

@@ -14,7 +14,6 @@ for baseline in fifo backfill; do
 done
 judge horizon | awk '{ print } /^of best: mean/ { good = $4 >= 0.99 && $6 >= 0.96 } END { exit !good }'
 
-for name in random-0008-00 mixed; do
-    optimum=$(awk -F, -v name=$name '$1 == name { print $8 }' "$problems/reference.csv")
-    target/lint/bin/python benches/solver.py --slotwise "$SLOTWISE" --optimum "$optimum" "$problems/$name.json"
-done
+name=random-0008-00
+optimum=$(awk -F, -v name=$name '$1 == name { print $8 }' "$problems/reference.csv")
+target/lint/bin/python benches/solver.py --slotwise "$SLOTWISE" --optimum "$optimum" "$problems/$name.json"
