@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use slotwise_model::{AttemptId, Exit, JobId, Observed, Report, Span, Timestamp};
 use slotwise_rpc::{
     Authority, ControlClient, ControlRequest, Declined, Dialler, EnrolmentClient, EnrolmentRequest, Heartbeat,
-    JoinToken, NodeKey, Papers, Purpose, RecoveryRequest, Renewing, Token, within,
+    JoinToken, NodeKey, Papers, Purpose, RecoveryRequest, Renewing, Token, Word, within,
 };
 use slotwise_state::testing::{node_spec, parse};
 
@@ -187,8 +187,8 @@ async fn call_each(dialler: &Dialler, address: &str, key: &NodeKey) -> Vec<(&'st
     let assigned = leader.assignments(within(PATIENCE), None).await.unwrap();
     vec![
         ("Join", leader.join(within(PATIENCE), node_spec(0)).await.unwrap()),
-        ("Report", leader.report(within(PATIENCE), heartbeat).await.unwrap()),
-        ("Assignments", assigned.map(|own| assert_eq!(own.unwrap().attempts, []))),
+        ("Report", leader.report(within(PATIENCE), heartbeat).await.unwrap().map(drop)),
+        ("Assignments", assigned.map(|own| assert!(matches!(own, Word::Assigned(own) if own.attempts.is_empty())))),
         ("Renew", leader.renew(within(PATIENCE), key.public().clone()).await.unwrap().map(drop)),
         ("Vouch", leader.vouch(within(PATIENCE), parse("root"), BTreeSet::new()).await.unwrap().map(drop)),
         ("HandIn", leader.hand_in(within(PATIENCE), Vec::new()).await.unwrap()),

@@ -61,6 +61,17 @@ impl Plane {
         plane
     }
 
+    /// Has the API use TLS, as it does anywhere off loopback. Returns the authority that the client trusted before.
+    pub fn use_https(&mut self) -> toml::Value {
+        let own = rcgen::generate_simple_self_signed([self.ip.clone()]).unwrap();
+        self.write("api.pem", &(own.cert.pem() + &own.signing_key.serialize_pem()));
+        self.replica_flags += "--api-certificate api.pem --api-key api.pem ";
+        let mut config: toml::Table = self.read("client.toml").replace("http:", "https:").parse().unwrap();
+        let internal = config.insert("authority".into(), own.cert.pem().into()).unwrap();
+        self.write("client.toml", &config.to_string());
+        internal
+    }
+
     /// With no process yet.
     pub fn found() -> Self {
         static MADE: AtomicU32 = AtomicU32::new(0);
@@ -169,13 +180,17 @@ impl Plane {
         REPLICAS.into_iter().rfind(|name| *name != leader).unwrap().into()
     }
 
+    pub fn pid(&self, name: &str) -> u32 {
+        self.processes[name].id()
+    }
+
     pub fn signal(&self, name: &str, sent: Signal) {
-        signal(self.processes[name].id(), sent);
+        signal(self.pid(name), sent);
     }
 
     /// See `chaos/preload`. The fault lasts as long as the process.
     pub fn inject(&self, name: &str, fault: &str, number: i64) {
-        self.preload.set(fault, self.processes[name].id(), number).unwrap();
+        self.preload.set(fault, self.pid(name), number).unwrap();
     }
 
     pub fn has_exited(&mut self, name: &str) -> bool {

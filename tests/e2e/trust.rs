@@ -107,18 +107,18 @@ fn the_authoritys_key_lets_an_admin_back_in() {
 #[test]
 fn the_api_serves_the_operators_certificate_and_a_client_trusts_no_other() {
     let mut plane = Plane::found();
-    let own = rcgen::generate_simple_self_signed([plane.ip.clone()]).unwrap();
-    plane.write("api.pem", &(own.cert.pem() + &own.signing_key.serialize_pem()));
-    plane.replica_flags += "--api-certificate api.pem --api-key api.pem";
+    let internal = plane.use_https();
     plane.spawn("replica-1");
-    let mut config: toml::Table = plane.read("client.toml").replace("http:", "https:").parse().unwrap();
-    let internal = config.insert("authority".into(), own.cert.pem().into()).unwrap();
-    plane.write("client.toml", &config.to_string());
     assert_eq!(plane.json("status")["replicas"][0]["api"], format!("https://{}:7410", plane.ip));
 
+    let mut config: toml::Table = plane.read("client.toml").parse().unwrap();
     config.extend([("authority".into(), internal), ("timeout".into(), "1s".into())]);
     plane.write("client.toml", &config.to_string());
     plane.assert_refuses("status", "invalid peer certificate");
+    assert!(
+        plane.command("status").env("SSL_CERT_FILE", "api.pem").output().unwrap().status.success(),
+        "the machine's own authorities count"
+    );
 }
 
 #[test]

@@ -12,7 +12,7 @@ use std::{
 use slotwise_model::{
     Assignments, AttemptId, ClusterName, Cpus, GpuSet, GpuType, HealthReport, Memory, NodeName, NodeSpec, RackName,
 };
-use slotwise_rpc::{ControlClient, JoinToken, Load, supervision::Supervised};
+use slotwise_rpc::{ControlClient, HEARTBEAT_INTERVAL, JoinToken, Load, supervision::Supervised};
 use tokio::{
     sync::{RwLock, mpsc, watch},
     task::JoinSet,
@@ -89,6 +89,8 @@ pub(crate) struct Agent {
     pub readings: Readings,
     /// The replica that last took it in.
     pub leader: watch::Sender<Option<ControlClient>>,
+    /// The interval that it asked for.
+    pub heartbeat: Mutex<Duration>,
     /// Unset until a leader has been heard. Silence changes nothing here.
     pub assigned: watch::Sender<Option<Assignments>>,
     pub seen: watch::Sender<Sight>,
@@ -169,6 +171,7 @@ async fn work(settings: Settings) -> Result<Infallible, AgentError> {
         name: settings.name,
         passport,
         leader: watch::Sender::new(None),
+        heartbeat: Mutex::new(HEARTBEAT_INTERVAL),
         assigned: watch::Sender::new(None),
         seen: watch::Sender::new(Sight { unusable: spec.resources().gpus, ..Sight::default() }),
         loads: Mutex::default(),

@@ -46,7 +46,7 @@ mod layout;
 
 #[test]
 fn what_an_agent_stores_and_sends_keeps_its_layout() {
-    use slotwise_model::{Assignments, Exit, Observed, Order, Preset};
+    use slotwise_model::{Exit, Observed, Order, Preset};
     use slotwise_rpc::{ControlRequest, Declined, Load, NodeOutputRequest, Stream};
 
     use crate::folder::{Ending, Intent};
@@ -74,7 +74,7 @@ fn what_an_agent_stores_and_sends_keeps_its_layout() {
         slotwise_rpc::Chunk,
         Intent,
         Ending,
-        Assignments,
+        slotwise_rpc::Word,
         ControlRequest,
         NodeOutputRequest
     );

@@ -7,14 +7,14 @@ use std::{
     convert::Infallible,
     io,
     sync::Arc,
-    time::{Duration, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 use slotwise_model::{Assignments, ControlPlaneId, Observed, Report};
 use slotwise_rpc::{
     ControlClient, Declined, Dialler, EnrolmentClient, HEARTBEAT_INTERVAL, Heartbeat, LONG_POLL, NodeOutput, Purpose,
-    fetch_authority, within,
+    Word, fetch_authority, redial_pause, within,
 };
 use tarpc::client::RpcError;
 
@@ -25,7 +25,6 @@ use crate::{
     output::OutputReader,
 };
 
-const REDIAL_PAUSE: Duration = Duration::from_millis(200);
 const CALL_TIMEOUT: Duration = LONG_POLL.saturating_add(Duration::from_secs(5));
 
 #[derive(Clone)]
@@ -35,6 +34,13 @@ pub(crate) struct Uplink {
 }
 
 pub(crate) struct Dial;
+
+#[derive(Default)]
+pub(crate) struct Failures {
+    in_a_row: u32,
+    /// The last, so that a replica that stays down is logged once.
+    complaint: String,
+}
 
 #[derive(Debug, thiserror::Error)]
 enum Interruption {
@@ -50,16 +56,16 @@ enum Interruption {
 
 impl Actor for Uplink {
     type Msg = Dial;
-    /// The last complaint, so that a replica that stays down is logged once.
-    type State = String;
+    type State = Failures;
     type Arguments = ();
 
-    async fn pre_start(&self, myself: ActorRef<Dial>, (): ()) -> Result<String, ActorProcessingErr> {
+    async fn pre_start(&self, myself: ActorRef<Dial>, (): ()) -> Result<Failures, ActorProcessingErr> {
         myself.cast(Dial)?;
-        Ok(String::new())
+        Ok(Failures::default())
     }
 
-    async fn handle(&self, myself: ActorRef<Dial>, _: Dial, complaint: &mut String) -> Result<(), ActorProcessingErr> {
+    async fn handle(&self, myself: ActorRef<Dial>, _: Dial, failures: &mut Failures) -> Result<(), ActorProcessingErr> {
+        let (Failures { in_a_row, complaint }, began) = (failures, Instant::now());
         let stop = |error| drop(self.agent.fatal.try_send(error));
         match self.converse().await {
             Ok(()) => return Ok(myself.cast(Dial)?),
@@ -74,7 +80,8 @@ impl Actor for Uplink {
             }
             Err(_) => {}
         }
-        myself.send_after(REDIAL_PAUSE, || Dial);
+        *in_a_row = if began.elapsed() < HEARTBEAT_INTERVAL { in_a_row.saturating_add(1) } else { 1 };
+        myself.send_after(redial_pause(*in_a_row, *self.agent.heartbeat.lock().unwrap()), || Dial);
         Ok(())
     }
 }
@@ -137,12 +144,8 @@ impl Uplink {
             }
             tracing::info!(replica = self.address, "joined the leader");
             agent.leader.send_replace(Some(control.clone()));
-            let Err(interruption) = tokio::try_join!(
-                self.report(&control),
-                self.listen(&control),
-                self.renew(&control),
-                self.serve_output()
-            );
+            let Err(interruption) =
+                tokio::try_join!(self.report(&control), self.listen(&control), self.renew(&control));
             if !matches!(interruption, Interruption::Declined(Declined::NotLeader)) {
                 return Err(interruption);
             }
@@ -186,33 +189,41 @@ impl Uplink {
                 gpus: agent.readings.gpus.lock().unwrap().values().cloned().collect(),
                 activity: agent.readings.activity.lock().unwrap().clone(),
             };
-            control.report(within(CALL_TIMEOUT), heartbeat).await??;
-            let _ = tokio::time::timeout(HEARTBEAT_INTERVAL, seen.changed()).await;
+            let serves = !heartbeat.loads.is_empty();
+            let interval = control.report(within(CALL_TIMEOUT), heartbeat).await??;
+            *agent.heartbeat.lock().unwrap() = interval;
+            // A service scales by its replicas' loads, which cannot wait however large the fleet is.
+            let _ = tokio::time::timeout(if serves { HEARTBEAT_INTERVAL } else { interval }, seen.changed()).await;
         }
     }
 
     async fn listen(&self, control: &ControlClient) -> Result<Infallible, Interruption> {
         let (agent, mut after) = (&self.agent, None);
         loop {
-            if let Some(heard) = control.assignments(within(CALL_TIMEOUT), after).await?? {
-                after = Some(heard.revision);
-                agent.passport.enter_epoch(heard.epoch)?;
-                let serves = agent.passport.control_plane();
-                agent.assigned.send_if_modified(|known| {
-                    let accepted = supersedes(&heard, known.as_ref(), serves);
-                    if accepted {
-                        *known = Some(heard);
-                    }
-                    accepted
-                });
+            match control.assignments(within(CALL_TIMEOUT), after).await?? {
+                Word::NothingYet => {}
+                Word::OpenOutput => drop(tokio::spawn(self.clone().serve_output())),
+                Word::Assigned(heard) => {
+                    after = Some(heard.revision);
+                    agent.passport.enter_epoch(heard.epoch)?;
+                    let serves = agent.passport.control_plane();
+                    agent.assigned.send_if_modified(|known| {
+                        let accepted = supersedes(&heard, known.as_ref(), serves);
+                        if accepted {
+                            *known = Some(heard);
+                        }
+                        accepted
+                    });
+                }
             }
         }
     }
 
-    async fn serve_output(&self) -> Result<Infallible, Interruption> {
+    /// Until the leader hangs up. If this fails, the leader asks again.
+    async fn serve_output(self) -> Result<(), Interruption> {
         let dialler = self.agent.passport.dialler()?.ok_or(AgentError::NotJoined)?;
-        dialler.dial(&self.address, Purpose::Output).await?.serve(OutputReader(self.agent.clone()).serve()).await;
-        Err(io::Error::from(io::ErrorKind::ConnectionReset).into())
+        dialler.dial(&self.address, Purpose::Output).await?.serve(OutputReader(self.agent).serve()).await;
+        Ok(())
     }
 }
 

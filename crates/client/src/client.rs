@@ -6,14 +6,17 @@
 use std::{
     path::Path,
     sync::{
-        Mutex,
+        Mutex, OnceLock,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
 };
 
 use futures::future::select_all;
-use reqwest::{Method, RequestBuilder, StatusCode, header::HeaderMap};
+use reqwest::{
+    Method, RequestBuilder, Response, StatusCode,
+    header::{HeaderMap, LOCATION, RETRY_AFTER},
+};
 use serde::{Serialize, de::DeserializeOwned};
 use slotwise_model::{JobId, Span};
 use slotwise_rpc::Token;
@@ -26,6 +29,7 @@ const TIMEOUT_DEFAULT: Span = Span::from_secs(15);
 /// Nearly every call is answered sooner, and so costs the other replicas nothing.
 const SECOND_OPINION_AFTER: Duration = Duration::from_millis(50);
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
+const OVERLOAD_PAUSE: Duration = Duration::from_secs(1);
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(5);
 /// The longest that the API holds a call that waits for something.
 const LONG_POLL: Duration = Duration::from_secs(10);
@@ -47,7 +51,10 @@ pub enum ClientError {
 
 pub struct Client {
     config: Config,
+    /// It trusts the control plane's authority alone.
     http: reqwest::Client,
+    /// With the machine's authorities too. Reading them takes longer than a call, so it waits for a failed connection.
+    wider_http: OnceLock<Option<reqwest::Client>>,
     /// The address that last led.
     leader: Mutex<String>,
     /// That of the file, until a login is renewed.
@@ -77,15 +84,9 @@ pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Res
 
 impl Client {
     pub fn new(config: Config) -> anyhow::Result<Self> {
-        // The token goes only to the addresses in the file.
-        let http = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
-        // Reading the machine's own authorities takes longer than a call.
-        let http = match config.replicas.iter().any(|url| url.starts_with("https")) {
-            true => http.tls_certs_merge(config.authorities().unwrap_or_default()),
-            false => http.tls_certs_only([]),
-        };
+        let http = builder().tls_certs_only(config.authorities().unwrap_or_default()).build()?;
         let (leader, token) = (Mutex::new(config.replicas[0].clone()), Mutex::new(config.token.clone()));
-        Ok(Self { config, http: http.build()?, leader, token, patient: false, answered: AtomicBool::new(false) })
+        Ok(Self { config, http, wider_http: OnceLock::new(), leader, token, patient: false, answered: false.into() })
     }
 
     pub fn patient(self) -> Self {
@@ -129,8 +130,9 @@ impl Client {
 
     /// Of one replica, with no second try.
     pub async fn health(&self, address: &str) -> anyhow::Result<json::Health> {
-        let request = self.http.get(format!("{address}/healthz")).timeout(HEALTH_TIMEOUT);
-        Ok(request.send().await?.error_for_status()?.json().await?)
+        let answer =
+            self.request(Method::GET, &format!("{address}/healthz"), |request| request.timeout(HEALTH_TIMEOUT)).await;
+        Ok(answer?.error_for_status()?.json().await?)
     }
 
     pub async fn job(&self, id: JobId) -> Result<json::Job, ClientError> {
@@ -196,15 +198,13 @@ impl Client {
     ) -> Result<(HeaderMap, Vec<u8>), ClientError> {
         let timeout = self.config.timeout.unwrap_or(TIMEOUT_DEFAULT).min(Span::from_days(365));
         let (mut deadline, mut last) = (Instant::now() + timeout.into(), "no answer".to_string());
-        let (mut may_have_arrived, mut renewed) = (false, false);
+        let (mut may_have_arrived, mut renewed, mut redirected) = (false, false, false);
         loop {
             let target = self.leader.lock().unwrap().clone();
-            let request = self
-                .http
-                .request(method.clone(), format!("{target}/v1/{path}"))
-                .bearer_auth(&self.token.lock().unwrap().0);
+            let (url, token) = (format!("{target}/v1/{path}"), self.token.lock().unwrap().clone());
             let attempt = async {
-                let response = fill(request).send().await?;
+                let response =
+                    self.request(method.clone(), &url, |request| fill(request.bearer_auth(&token.0))).await?;
                 Ok::<_, reqwest::Error>((response.status(), response.headers().clone(), response.bytes().await?))
             };
             let second_opinion = async {
@@ -219,6 +219,10 @@ impl Client {
                             self.answered.store(true, Ordering::Relaxed);
                             return Ok((headers, body.into()));
                         }
+                        Ok(Ok((StatusCode::TEMPORARY_REDIRECT, headers, _))) if !redirected && let Some(leader) = self.named_by(&headers) => {
+                            (*self.leader.lock().unwrap(), redirected) = (leader.clone(), true);
+                            continue;
+                        }
                         Ok(Ok((StatusCode::TEMPORARY_REDIRECT | StatusCode::SERVICE_UNAVAILABLE, ..))) => {
                             last = format!("{target} is up, but does not lead");
                         }
@@ -231,6 +235,10 @@ impl Client {
                                 }
                                 Err(error) => return Err(ClientError::Login(error)),
                             }
+                            continue;
+                        }
+                        Ok(Ok((StatusCode::TOO_MANY_REQUESTS, headers, _))) if headers.contains_key(RETRY_AFTER) && (Instant::now() < deadline || self.patient) => {
+                            sleep(OVERLOAD_PAUSE).await;
                             continue;
                         }
                         // The try whose answer was lost has done it.
@@ -270,6 +278,35 @@ impl Client {
         }
     }
 
+    async fn request(
+        &self,
+        method: Method,
+        url: &str,
+        fill: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> reqwest::Result<Response> {
+        let send = |http: &reqwest::Client| fill(http.request(method.clone(), url)).send();
+        let wider = || builder().tls_certs_merge(self.config.authorities().unwrap_or_default()).build().ok();
+        if let Some(Some(http)) = self.wider_http.get() {
+            return send(http).await;
+        }
+        match send(&self.http).await {
+            Err(error)
+                if error.is_connect()
+                    && url.starts_with("https")
+                    && let Some(http) = self.wider_http.get_or_init(wider) =>
+            {
+                send(http).await
+            }
+            answer => answer,
+        }
+    }
+
+    /// The replica that a redirect leads to, if it is one of the file's.
+    fn named_by(&self, headers: &HeaderMap) -> Option<&String> {
+        let (address, _) = headers.get(LOCATION)?.to_str().ok()?.split_once("/v1/")?;
+        self.config.replicas.iter().find(|known| *known == address)
+    }
+
     async fn renew_login(&self, socket: &Path) -> anyhow::Result<()> {
         let renewed = Config::log_in(socket).await?;
         *self.token.lock().unwrap() = renewed.token.clone();
@@ -281,16 +318,22 @@ impl Client {
     /// The first replica, other than `except`, to say that it leads. This waits for as long as it takes.
     async fn find_leader(&self, except: Option<&String>) -> String {
         let ask = async |address: &String| loop {
-            let request = self.http.get(format!("{address}/v1/leader?wait=true")).timeout(2 * LONG_POLL);
+            let url = format!("{address}/v1/leader?wait=true");
+            let answer = self.request(Method::GET, &url, |request| request.timeout(2 * LONG_POLL));
             if Some(address) == except {
                 std::future::pending().await
-            } else if request.send().await.is_ok_and(|response| response.status().is_success()) {
+            } else if answer.await.is_ok_and(|response| response.status().is_success()) {
                 return address.clone();
             }
             sleep(RETRY_PAUSE * 5).await;
         };
         select_all(self.config.replicas.iter().map(|address| Box::pin(ask(address)))).await.0
     }
+}
+
+/// The token goes only to the addresses in the file.
+fn builder() -> reqwest::ClientBuilder {
+    reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none())
 }
 
 /// A fresh idempotency key.

@@ -103,6 +103,8 @@ pub(crate) struct Inner {
     pub reign: watch::Sender<Option<Reign>>,
     pub admissions: tokio::sync::Mutex<()>,
     state: watch::Receiver<Arc<State>>,
+    /// When the last round began in which a quorum confirmed this leader.
+    confirmed: tokio::sync::Mutex<Instant>,
     leader_heard: Mutex<Option<Instant>>,
     runtime: Handle,
     _folder_lock: File,
@@ -110,8 +112,11 @@ pub(crate) struct Inner {
 
 impl Consensus {
     /// Opens the folder and takes part in Raft on `runtime`, which should have nothing else to do.
-    pub async fn start(settings: Settings, runtime: Handle) -> Result<Self, Failure> {
-        runtime.spawn(Self::open(settings)).await.map_err(|cause| Failure::Raft(cause.to_string()))?
+    ///
+    /// An `async fn` would be compiled in its caller's crate, and all of openraft with it.
+    pub fn start(settings: Settings, runtime: Handle) -> impl Future<Output = Result<Self, Failure>> {
+        let opening = runtime.spawn(Self::open(settings));
+        async { opening.await.map_err(|cause| Failure::Raft(cause.to_string()))? }
     }
 
     async fn open(settings: Settings) -> Result<Self, Failure> {
@@ -142,6 +147,7 @@ impl Consensus {
             reign: watch::Sender::new(None),
             admissions: tokio::sync::Mutex::new(()),
             state,
+            confirmed: tokio::sync::Mutex::new(Instant::now()),
             leader_heard: Mutex::new(None),
             runtime: Handle::current(),
             _folder_lock: folder_lock,
@@ -238,10 +244,20 @@ impl Consensus {
         metrics.membership_config.get_node(&leader).filter(|_| alive).cloned()
     }
 
-    /// A state with every write that was acknowledged before this call.
+    /// A state with every write that was acknowledged before this call. Readers that wait together share one round of
+    /// messages to the quorum.
     pub async fn read(&self, reign: Reign) -> Result<Arc<State>, Unavailable> {
-        let confirmed = self.during(reign, self.0.raft.ensure_linearizable(ReadPolicy::ReadIndex)).await?;
-        confirmed.map(|_| self.state()).map_err(|_| Unavailable)
+        let asked = Instant::now();
+        let confirm = async {
+            let mut confirmed = self.0.confirmed.lock().await;
+            if *confirmed <= asked {
+                let began = Instant::now();
+                self.0.raft.ensure_linearizable(ReadPolicy::ReadIndex).await.map_err(|_| Unavailable)?;
+                *confirmed = began;
+            }
+            Ok(self.state())
+        };
+        self.during(reign, confirm).await?
     }
 
     /// Commits and applies a command, but only within `reign`: what one leader decided, no later one takes over.

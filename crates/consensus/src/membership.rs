@@ -118,8 +118,7 @@ impl Consensus {
             Some(known) if *known == member => {}
             _ => drop(change(ChangeMembers::SetNodes([(id, member.clone())].into())).await?),
         }
-        let voters: BTreeSet<_> =
-            membership.voter_ids().filter(|voter| !replaced.contains(voter)).chain([id]).collect();
+        let voters = voters_with(id, membership.get_joint_config(), &replaced);
         if *membership.get_joint_config() != [voters.clone()] {
             let last = self.metrics().last_log_index;
             let caught_up = |metrics: &openraft::RaftMetrics<_>| {
@@ -137,7 +136,7 @@ impl Consensus {
         Ok(())
     }
 
-    /// Asks to be admitted whenever this replica is not a voter at its present address, or hears from no leader, which
+    /// Asks to be admitted whenever this replica is not the only voter of its name, at its present address, or hears from no leader, which
     /// may be because it was replaced.
     pub(crate) async fn keep_membership(self) {
         let settings = &self.0.settings;
@@ -150,7 +149,10 @@ impl Consensus {
             let metrics = self.metrics();
             let (id, membership) = (metrics.id, &metrics.membership_config);
             let settled = matches!(&membership.get_joint_config()[..], [voters] if voters.contains(&id))
-                && membership.get_node(&id) == Some(&settings.member);
+                && membership
+                    .nodes()
+                    .filter(|(_, known)| known.name == settings.member.name)
+                    .eq([(&id, &settings.member)]);
             if settled && (self.reign().is_some() || self.hears_leader(settings.patience())) {
                 continue;
             }
@@ -169,4 +171,19 @@ impl Consensus {
             }
         }
     }
+}
+
+/// Who votes once `id` is admitted. A leader may have died halfway through another change, with the old voters and the
+/// new both in force. That change is finished too: to keep both would keep a replaced replica's vote for good.
+fn voters_with(id: RaftId, in_force: &[BTreeSet<RaftId>], replaced: &BTreeSet<RaftId>) -> BTreeSet<RaftId> {
+    in_force.last().into_iter().flat_map(|newest| newest - replaced).chain([id]).collect()
+}
+
+#[test]
+fn a_replacement_that_was_cut_short_is_finished_by_whoever_is_admitted_next() {
+    let (wiped, successor) = (1, 11);
+    let halfway = [BTreeSet::from([wiped, 2, 3]), BTreeSet::from([successor, 2, 3])];
+    assert_eq!(voters_with(successor, &halfway[..1], &[wiped].into()), halfway[1]);
+    assert_eq!(voters_with(successor, &halfway, &[wiped].into()), halfway[1]);
+    assert_eq!(voters_with(3, &halfway, &BTreeSet::new()), halfway[1]);
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{ClusterName, Cpus, GpuSet, GpuType, Memory, RackName, Resources, Shape};
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct NodeSpec {
     pub cluster: ClusterName,
     pub rack: Option<RackName>,

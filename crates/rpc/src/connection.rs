@@ -17,6 +17,9 @@ use tokio_rustls::TlsStream;
 
 use crate::codec::{MESSAGE_BYTES_MAX, Messages};
 
+/// At first, in each direction. A replica has a connection for each node, and most frames are smaller still.
+const BUFFER_BYTES: usize = 1024;
+
 pub struct Connection {
     pub stream: TlsStream<TcpStream>,
     pub(crate) limits: Limits,
@@ -65,7 +68,7 @@ impl Connection {
     fn transport<In, Out>(self) -> Transport<In, Out> {
         let up_to = |bytes| LengthDelimitedCodec::builder().max_frame_length(bytes).new_codec();
         let frames = Frames { incoming: up_to(self.limits.frame_bytes), outgoing: up_to(MESSAGE_BYTES_MAX) };
-        tokio_serde::Framed::new(Framed::new(self.stream, frames), Messages)
+        tokio_serde::Framed::new(Framed::with_capacity(self.stream, frames, BUFFER_BYTES), Messages)
     }
 
     /// A client whose connection lasts until it fails, or until the last clone is dropped.

@@ -3,7 +3,7 @@
 //! 1. Both ends greet, in the clear, with the protocol's version, and the dialler with its purpose. tarpc matches
 //!    methods by position, so two versions that differ could run the wrong one.
 //! 2. TLS 1.3, with a certificate from each end.
-//! 3. The replica says whether that certificate may be used for that purpose.
+//! 3. The replica says whether that certificate may be used for that purpose, and whether it has room.
 
 use std::{io, time::Duration};
 
@@ -28,6 +28,11 @@ const PROTOCOL_VERSION: u8 = 1;
 const STEP_TIMEOUT: Duration = Duration::from_secs(3);
 /// A peer that acknowledges no byte for this long is gone, and dialling again is quicker than TCP's own backoff.
 const DEAD_AFTER: Duration = Duration::from_secs(5);
+
+const DENIED: u8 = 0;
+const ADMITTED: u8 = 1;
+const FULL: u8 = 2;
+const NO_ROOM: &str = "the replica has as many nodes as its limit on open files allows: raise that (LimitNOFILE)";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -74,8 +79,9 @@ impl Dialler {
         let secure = async {
             let mut stream = self.0.connect(REPLICA_HOST.try_into().expect("a valid name"), stream).await?;
             match stream.read_u8().await? {
-                0 => Err(denied("this certificate is not good for that service")),
-                _ => Ok(Connection { stream: stream.into(), limits: Limits::TRUSTED }),
+                ADMITTED => Ok(Connection { stream: stream.into(), limits: Limits::TRUSTED }),
+                FULL => Err(io::Error::other(NO_ROOM)),
+                _ => Err(denied("this certificate is not good for that service")),
             }
         };
         timeout(STEP_TIMEOUT, secure).await?.map_err(explain)
@@ -137,8 +143,13 @@ impl Gate {
         stream.write_all(&self.authority.0).await
     }
 
-    /// Succeeds only for someone to whom `purpose` is open.
-    pub async fn admit(&self, stream: TcpStream, purpose: Purpose) -> io::Result<(Connection, Option<Holder>)> {
+    /// Succeeds only for someone to whom `purpose` is open, and only if the replica `has_room`.
+    pub async fn admit(
+        &self,
+        stream: TcpStream,
+        purpose: Purpose,
+        has_room: bool,
+    ) -> io::Result<(Connection, Option<Holder>)> {
         let secure = async {
             let mut stream = match self.acceptor.accept(stream).into_fallible().await {
                 Ok(stream) => stream,
@@ -150,15 +161,14 @@ impl Gate {
                 }
             };
             let holder = stream.get_ref().1.peer_certificates().and_then(|chain| Holder::of(chain.first()?));
-            let admitted = purpose.is_open_to(holder.as_ref());
-            stream.write_u8(admitted.into()).await?;
+            let (verdict, refusal) = match (purpose.is_open_to(holder.as_ref()), has_room) {
+                (false, _) => (DENIED, Some(denied(&format!("{purpose:?} is not open to {holder:?}")))),
+                (true, false) => (FULL, Some(io::Error::other(NO_ROOM))),
+                (true, true) => (ADMITTED, None),
+            };
+            stream.write_u8(verdict).await?;
             stream.flush().await?;
-            let connection = Connection { stream: stream.into(), limits: purpose.limits() };
-            if admitted {
-                Ok((connection, holder))
-            } else {
-                Err(denied(&format!("{purpose:?} is not open to {holder:?}")))
-            }
+            refusal.map_or(Ok((Connection { stream: stream.into(), limits: purpose.limits() }, holder)), Err)
         };
         timeout(STEP_TIMEOUT, secure).await?
     }
@@ -240,7 +250,7 @@ mod tests {
             let gate = Gate { acceptor: Arc::new(config).into(), authority: ours.certificate().clone() };
             let answer = async |mut stream| {
                 let purpose = gate.greet(&mut stream).await.unwrap();
-                drop(gate.admit(stream, purpose).await);
+                drop(gate.admit(stream, purpose, true).await);
             };
             let said = meet(async |to| dialler.dial(to, Purpose::Enrolment).await, answer).await;
             assert!(said.contains(outcome), "{said}");

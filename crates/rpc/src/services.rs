@@ -14,6 +14,7 @@ use slotwise_model::{
 
 use crate::{Certificate, PublicKey, Token};
 
+/// The shortest. The leader of a large fleet asks for a longer one.
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a replica holds a call that is waiting for something, before it answers that there is nothing yet.
 pub const LONG_POLL: Duration = Duration::from_secs(10);
@@ -41,12 +42,12 @@ pub trait Control {
     /// Waits for this replica to lead.
     async fn join(spec: NodeSpec) -> Result<(), Declined>;
 
-    /// Returns once whatever was news in it is committed.
-    async fn report(heartbeat: Heartbeat) -> Result<(), Declined>;
+    /// Returns once whatever was news in it is committed, with how long to wait for news before reporting anyway.
+    async fn report(heartbeat: Heartbeat) -> Result<Duration, Declined>;
 
     /// Waits for assignments later than revision `after`. With none, the answer is at once, and confirmed by a
     /// quorum: an agent that has just started has nothing to tell stale assignments by.
-    async fn assignments(after: Option<u64>) -> Result<Option<Assignments>, Declined>;
+    async fn assignments(after: Option<u64>) -> Result<Word, Declined>;
 
     async fn renew(key: PublicKey) -> Result<Papers, Declined>;
 
@@ -56,7 +57,7 @@ pub trait Control {
     async fn hand_in(found: Vec<Foundling>) -> Result<(), Declined>;
 }
 
-/// What an agent offers the leader, over a connection that the agent opens.
+/// What an agent offers the leader, over a connection that the agent opens when it is told to.
 #[tarpc::service]
 pub trait NodeOutput {
     /// Fewer than [`OUTPUT_CHUNK_BYTES`] are all that there are so far.
@@ -64,6 +65,15 @@ pub trait NodeOutput {
 
     /// To the terminal of an attempt that has one.
     async fn write(attempt: AttemptId, keys: Keystrokes) -> Result<(), String>;
+}
+
+/// What ends a wait for assignments.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Word {
+    NothingYet,
+    Assigned(Assignments),
+    /// Someone wants a job's output or terminal: dial, and serve [`NodeOutput`].
+    OpenOutput,
 }
 
 /// A node's certificate, and what it needs beside it.
@@ -181,6 +191,13 @@ pub struct Keystrokes {
     pub columns: u16,
     #[serde(with = "serde_bytes")]
     pub bytes: Vec<u8>,
+}
+
+/// How long an agent waits before it dials a replica again, after `failures` in a row. It is up to one heartbeat, and
+/// drawn at random, so that a large fleet neither hammers a replica that is down nor falls on it all at once.
+pub fn redial_pause(failures: u32, heartbeat: Duration) -> Duration {
+    let most = heartbeat * failures.clamp(1, 4) / 4;
+    most.mul_f64(f64::from(getrandom::u32().unwrap_or(u32::MAX)) / f64::from(u32::MAX)).max(most / 4)
 }
 
 /// The context of a call that is given up after `timeout`. The handler at the other end is then dropped too.

@@ -1,23 +1,21 @@
 //! What running jobs are doing, by their nodes' heartbeats.
 
-use std::time::Duration;
-
 use slotwise_model::AttemptId;
-use slotwise_rpc::{Activity, HEARTBEAT_INTERVAL};
+use slotwise_rpc::Activity;
 use slotwise_state::{Attempt, State};
 
 use crate::office::Office;
 
 /// An older heartbeat says nothing of the present.
-const FRESH_FOR: Duration = HEARTBEAT_INTERVAL.saturating_mul(3);
+const FRESH_FOR_HEARTBEATS: u32 = 3;
 
 impl Office {
     /// Of all the ranks that still run, if each has just been heard of. One that is at work speaks for them all.
     pub fn activity_of(&self, attempt: &Attempt) -> Option<Activity> {
-        let contacts = self.contacts.lock().unwrap();
+        let fresh_for = FRESH_FOR_HEARTBEATS * self.heartbeat();
         let ranks = attempt.ranks.iter().filter(|rank| rank.exit.is_none()).map(|rank| {
-            let contact = contacts.get(&rank.block.node).filter(|contact| contact.heard.elapsed() < FRESH_FOR)?;
-            contact.activity.get(&attempt.id)
+            let contact = self.contact(&rank.block.node).filter(|contact| contact.heard.elapsed() < fresh_for)?;
+            contact.activity.get(&attempt.id).copied()
         });
         let ranks: Vec<_> = ranks.collect::<Option<_>>()?;
         let total: Option<f64> = ranks.iter().map(|rank| rank.utilization_percent).sum();

@@ -8,13 +8,20 @@ use std::{
 };
 
 use slotwise_consensus::Unavailable;
-use slotwise_model::{Assignments, Foundling, NodeSpec, Principal, UserName};
-use slotwise_rpc::{Connection, Control, Declined, Heartbeat, Identity, LONG_POLL, Papers, PublicKey, Session, Token};
+use slotwise_model::{Foundling, NodeSpec, Principal, UserName};
+use slotwise_rpc::{
+    Connection, Control, Declined, HEARTBEAT_INTERVAL, Heartbeat, Identity, LONG_POLL, Papers, PublicKey, Session,
+    Token, Word,
+};
 use slotwise_state::{Command, Login, Node, Refusal, State};
 use tarpc::context::Context;
-use tokio::time::timeout;
+use tokio::{
+    sync::OwnedSemaphorePermit,
+    time::{sleep_until, timeout},
+};
 
 use crate::{
+    bells::Subject,
     enrolment::declined_for,
     office::{Contact, Office},
     replica::Replica,
@@ -22,11 +29,15 @@ use crate::{
 
 const VERSION_CHARS_MAX: usize = 64;
 
-/// Keeps the connection over which the leader reads a node's output, until the agent opens another.
-pub(crate) async fn take_output_line(connection: Connection, who: Identity, replica: &Replica) -> io::Result<()> {
+pub(crate) async fn take_output_line(
+    connection: Connection,
+    place: OwnedSemaphorePermit,
+    who: Identity,
+    replica: &Replica,
+) -> io::Result<()> {
     let office = replica.office_within(Duration::ZERO).await.ok_or_else(|| io::Error::other(Unavailable))?;
     office.consensus.state().node_of(&who.node, who.agent).map_err(io::Error::other)?;
-    office.output_lines.send_modify(|lines| drop(lines.insert(who.node, connection.client())));
+    office.output_lines.keep(who.node, connection.client(), place);
     Ok(())
 }
 
@@ -51,8 +62,8 @@ pub(crate) fn declined(refusal: Refusal) -> Declined {
 
 impl NodeLink {
     /// Every call passes here, so a node that is revoked loses a connection that it has already.
-    async fn admitted(&self, patience: Duration) -> Result<(Arc<Office>, Arc<State>, Arc<Node>), Declined> {
-        let office = self.replica.office_within(patience).await.ok_or(Declined::NotLeader)?;
+    async fn admitted(&self) -> Result<(Arc<Office>, Arc<State>, Arc<Node>), Declined> {
+        let office = self.replica.office_within(Duration::ZERO).await.ok_or(Declined::NotLeader)?;
         let mut state = office.consensus.state();
         if self.node_in(&state).is_err() {
             // An agent that is refused stops, so no leader may do that on stale grounds.
@@ -62,6 +73,17 @@ impl NodeLink {
         Ok((office, state, node))
     }
 
+    /// Waits for this replica to lead, and then for the node's turn. A new leader takes a large fleet in over one
+    /// heartbeat, which leaves it time for its users and spreads the heartbeats that follow.
+    async fn turn(&self) {
+        let Some(office) = self.replica.office_within(LONG_POLL).await else { return };
+        let place = f64::from(self.who.agent.0 as u32) / f64::from(u32::MAX);
+        let turn = office.opened + (office.heartbeat() - HEARTBEAT_INTERVAL).mul_f64(place);
+        if turn > Instant::now() {
+            sleep_until(turn.into()).await;
+        }
+    }
+
     fn node_in<'a>(&self, state: &'a State) -> Result<&'a Arc<Node>, Declined> {
         state.node_of(&self.who.node, self.who.agent).map_err(declined)
     }
@@ -69,7 +91,8 @@ impl NodeLink {
 
 impl Control for NodeLink {
     async fn join(self, _: Context, spec: NodeSpec) -> Result<(), Declined> {
-        let (office, state, node) = self.admitted(LONG_POLL).await?;
+        timeout(LONG_POLL, self.turn()).await.map_err(|_| Declined::NotLeader)?;
+        let (office, state, node) = self.admitted().await?;
         if state.has_to_hand_in(&node) {
             return Err(Declined::Restored);
         }
@@ -81,7 +104,7 @@ impl Control for NodeLink {
     }
 
     async fn hand_in(self, _: Context, found: Vec<Foundling>) -> Result<(), Declined> {
-        let (office, state, node) = self.admitted(Duration::ZERO).await?;
+        let (office, state, node) = self.admitted().await?;
         if state.has_to_hand_in(&node) {
             tracing::info!(node = %node.name, attempts = found.len(), "a node has handed in its attempts");
             let hand_in = Command::HandIn { node: self.who.node, agent: self.who.agent, found };
@@ -91,7 +114,7 @@ impl Control for NodeLink {
     }
 
     async fn renew(self, _: Context, key: PublicKey) -> Result<Papers, Declined> {
-        self.admitted(Duration::ZERO).await?;
+        self.admitted().await?;
         if key.agent() != self.who.agent {
             return Err(Declined::Refused("a certificate is renewed only for the key that it has".into()));
         }
@@ -99,7 +122,7 @@ impl Control for NodeLink {
     }
 
     async fn vouch(self, _: Context, user: UserName, groups: BTreeSet<Principal>) -> Result<Session, Declined> {
-        let (office, _, node) = self.admitted(Duration::ZERO).await?;
+        let (office, _, node) = self.admitted().await?;
         // Checked here too, so that the users of other nodes cannot make the log grow.
         node.vouches.then_some(()).ok_or_else(|| declined(Refusal::NotVouching(node.name.clone())))?;
         let token = Token::generate().map_err(declined_for)?;
@@ -109,8 +132,8 @@ impl Control for NodeLink {
         Ok(Session { token, replicas, authority: self.replica.authority.certificate().to_pem() })
     }
 
-    async fn report(self, _: Context, heartbeat: Heartbeat) -> Result<(), Declined> {
-        let (office, state, node) = self.admitted(Duration::ZERO).await?;
+    async fn report(self, _: Context, heartbeat: Heartbeat) -> Result<Duration, Declined> {
+        let (office, state, node) = self.admitted().await?;
         let (who, now) = (self.who, office.consensus.now());
         let contact = Contact {
             heard: Instant::now(),
@@ -119,7 +142,7 @@ impl Control for NodeLink {
             gpus: heartbeat.gpus,
             activity: heartbeat.activity.into_iter().collect(),
         };
-        office.contacts.lock().unwrap().insert(who.node.clone(), contact);
+        office.contacts.lock().unwrap().insert(who.node.clone(), Arc::new(contact));
         for (attempt, load) in heartbeat.loads.into_iter().filter(|(attempt, _)| node.holdings.contains_key(attempt)) {
             if let Some(service) = state.jobs().get(&attempt.job).and_then(|job| job.service()) {
                 office.signals.lock().unwrap().entry(service.clone()).or_default().take_load(now, attempt, load);
@@ -133,21 +156,27 @@ impl Control for NodeLink {
             tracing::warn!(%attempt, "an attempt has hung");
             office.propose(Command::Hung { attempt }).await.map_err(not_leader)?.map_err(declined)?;
         }
-        Ok(())
+        Ok(office.heartbeat())
     }
 
-    async fn assignments(self, _: Context, after: Option<u64>) -> Result<Option<Assignments>, Declined> {
-        let (office, ..) = self.admitted(Duration::ZERO).await?;
+    async fn assignments(self, _: Context, after: Option<u64>) -> Result<Word, Declined> {
+        let (office, name) = (self.admitted().await?.0, &self.who.node);
+        let mut output_is_wanted = false;
         let state = match after {
             None => office.read().await,
             Some(after) => {
-                let changed =
-                    |state: &State| state.nodes().get(&self.who.node).is_none_or(|node| node.revision > after);
-                let Ok(state) = timeout(LONG_POLL, office.until(changed)).await else { return Ok(None) };
+                let has_word = |state: &State| {
+                    let has_changed = state.nodes().get(name).is_none_or(|node| node.revision > after);
+                    output_is_wanted = !has_changed && office.output_lines.take_wish(name);
+                    has_changed || output_is_wanted
+                };
+                let word = timeout(LONG_POLL, office.until(Subject::Node(name.clone()), has_word));
+                let Ok(state) = word.await else { return Ok(Word::NothingYet) };
                 state
             }
         };
         let state = state.map_err(not_leader)?;
-        Ok(Some(state.assignments(self.node_in(&state)?)))
+        let node = self.node_in(&state)?;
+        Ok(if output_is_wanted { Word::OpenOutput } else { Word::Assigned(state.assignments(node)) })
     }
 }

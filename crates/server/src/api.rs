@@ -18,7 +18,10 @@ mod services;
 mod timeline;
 mod usage;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use axum::{
     Json, Router,
@@ -31,7 +34,7 @@ use axum::{
     routing::{self, MethodRouter},
 };
 use slotwise_consensus::Unavailable;
-use slotwise_model::{Role, Timestamp};
+use slotwise_model::{ClusterName, Role, Timestamp};
 use slotwise_rpc::Token;
 use slotwise_state::{Author, Command, Job, Outcome, Refusal, State};
 use tower_http::cors::CorsLayer;
@@ -44,6 +47,7 @@ use crate::{
     office::Office,
     replica::Replica,
     telemetry,
+    throttle::{Overload, Pass},
 };
 
 struct Route {
@@ -143,12 +147,17 @@ pub fn route_names() -> Vec<String> {
 }
 
 pub(crate) fn router(replica: Replica) -> Router {
+    let router = routes().into_iter().fold(Router::new(), |router, route| router.route(route.path, route.handler));
+    dressed(https::limited(router).with_state(replica))
+}
+
+/// With what every answer has.
+pub(crate) fn dressed(router: Router) -> Router {
     // A dashboard from one replica calls another. No page gains by this, since a browser sends no token by itself.
     let from_any_page = CorsLayer::permissive()
         .allow_headers([header::AUTHORIZATION, header::CONTENT_TYPE])
         .max_age(Duration::from_secs(3600));
-    let router = routes().into_iter().fold(Router::new(), |router, route| router.route(route.path, route.handler));
-    https::limited(router).layer(map_response(errors_as_json)).layer(from_any_page).with_state(replica)
+    router.layer(map_response(errors_as_json)).layer(from_any_page).with_state(())
 }
 
 type Answer<T> = Result<Json<T>, ApiError>;
@@ -161,6 +170,8 @@ enum ApiError {
     Unavailable(#[from] Unavailable),
     #[error(transparent)]
     Refused(#[from] Refusal),
+    #[error(transparent)]
+    Overloaded(#[from] Overload),
     /// A node did not deliver.
     #[error("{0}")]
     Node(String),
@@ -170,14 +181,15 @@ enum ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let status = match &self {
-            Self::Elsewhere { url } => {
+        let status = match self {
+            Self::Overloaded(overload) => return overload.into_response(),
+            Self::Elsewhere { ref url } => {
                 return (StatusCode::TEMPORARY_REDIRECT, [(header::LOCATION, url)], self.to_string()).into_response();
             }
             Self::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
             Self::Node(_) => StatusCode::BAD_GATEWAY,
             Self::Internal(_) => StatusCode::INTERNAL_SERVER_ERROR,
-            Self::Refused(refusal) => match refusal {
+            Self::Refused(ref refusal) => match refusal {
                 Refusal::UnknownToken | Refusal::ExpiredToken(_) => StatusCode::UNAUTHORIZED,
                 Refusal::NeedsRole { .. } | Refusal::NotOwner { .. } | Refusal::NotTypist { .. } => {
                     StatusCode::FORBIDDEN
@@ -210,6 +222,7 @@ async fn errors_as_json(response: Response) -> Response {
 struct Caller {
     office: Arc<Office>,
     author: Author,
+    pass: Pass,
 }
 
 impl FromRequestParts<Replica> for Caller {
@@ -222,13 +235,30 @@ impl FromRequestParts<Replica> for Caller {
             let path = request.uri.path_and_query().map_or("/", |path| path.as_str());
             return Err(ApiError::Elsewhere { url: format!("{}{path}", leader.api) });
         };
-        Ok(Self { author: authenticate(request, &office.consensus.state(), office.consensus.now())?, office })
+        let author = authenticate(request, &office.consensus.state(), office.consensus.now())?;
+        Ok(Self { pass: replica.throttle.admit(author.name(), Instant::now())?, author, office })
     }
 }
 
 impl Caller {
     async fn propose(&self, command: Command) -> Result<Outcome, ApiError> {
-        Ok(self.office.consensus.propose(self.office.reign, self.author.clone(), command).await??)
+        let write = self.office.consensus.propose(self.office.reign, self.author.clone(), command);
+        Ok(self.pass.write(write).await???)
+    }
+
+    /// Off the threads that answer calls, and in turn with all else that is slow.
+    async fn compute<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Office) -> T + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let office = self.office.clone();
+        Ok(self.pass.compute(move || work(&office)).await??)
+    }
+
+    /// The one asked for, or else the caller's default.
+    fn cluster(&self, state: &State, asked: Option<ClusterName>) -> Result<Option<ClusterName>, Refusal> {
+        asked.iter().try_for_each(|cluster| state.check_cluster(cluster))?;
+        Ok(asked.or_else(|| state.policy().cluster_of(&self.author.name()).cloned()))
     }
 
     /// A job's environment and output may hold secrets.

@@ -14,7 +14,7 @@ use crate::office::Office;
 
 const INTERVAL_MIN: Duration = Duration::from_millis(250);
 /// It rests this many times as long as it worked, so that a long history or queue cannot take a core.
-const REST_FACTOR: u32 = 10;
+const REST_FACTOR: u32 = 20;
 
 #[derive(Clone)]
 pub(crate) struct EstimatorActor(pub Arc<Office>);

@@ -6,9 +6,9 @@ use axum::{
     Router,
     body::HttpBody,
     extract::{DefaultBodyLimit, Request, State},
-    http::StatusCode,
+    http::{StatusCode, header},
     middleware::{Next, from_fn_with_state},
-    response::Response,
+    response::{IntoResponse, Response},
 };
 use hyper::server::conn::http1;
 use hyper_util::{
@@ -24,7 +24,8 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tower_http::timeout::RequestBodyTimeoutLayer;
 
-const CONNECTIONS_MAX: usize = 8192;
+use crate::{api, capacity::Capacity, throttle::Overload};
+
 const HEAD_BYTES_MAX: usize = 32 << 10;
 /// Six weeks of demand by the minute fit, and so does any job.
 pub(crate) const BODY_BYTES_MAX: usize = 8 << 20;
@@ -36,12 +37,15 @@ const STALL: Duration = Duration::from_secs(5);
 /// For a whole call, and for a caller who does not read the answer. No route waits as long.
 const CALL_TIME_MAX: Duration = Duration::from_secs(40);
 
-pub(crate) async fn serve(mut listener: TcpListener, tls: Option<TlsAcceptor>, router: Router) {
-    let room = Arc::new(Semaphore::new(CONNECTIONS_MAX));
+pub(crate) async fn serve(mut listener: TcpListener, tls: Option<TlsAcceptor>, router: Router, capacity: Capacity) {
+    let refuse = move || async move { ([(header::CONNECTION, "close")], Overload::Connections(capacity.callers)) };
+    let rooms = [(capacity.callers, router), (capacity.turned_away, api::dressed(Router::new().fallback(refuse)))]
+        .map(|(places, router)| (Arc::new(Semaphore::new(places)), router));
     loop {
         // axum's way of accepting waits out a lack of file descriptors.
         let (stream, _) = axum::serve::Listener::accept(&mut listener).await;
-        if let Ok(place) = room.clone().try_acquire_owned() {
+        let free = rooms.iter().find_map(|(room, router)| Some((room.clone().try_acquire_owned().ok()?, router)));
+        if let Some((place, router)) = free {
             let answering = answer(stream, tls.clone(), router.clone());
             tokio::spawn(async { (answering.await, drop(place)) });
         }
@@ -72,11 +76,7 @@ pub(crate) fn limited<S: Clone + Send + Sync + 'static>(router: Router<S>) -> Ro
         .layer(from_fn_with_state(room, admit))
 }
 
-async fn admit(
-    State(room): State<Arc<Semaphore>>,
-    request: Request,
-    next: Next,
-) -> Result<Response, (StatusCode, &'static str)> {
+async fn admit(State(room): State<Arc<Semaphore>>, request: Request, next: Next) -> Response {
     // Only a POST's body is ever read.
     let bytes = if request.method() == "POST" {
         request.body().size_hint().upper().unwrap_or(BODY_BYTES_MAX as u64)
@@ -84,11 +84,11 @@ async fn admit(
         0
     };
     if bytes > BODY_BYTES_MAX as u64 {
-        return Err((StatusCode::PAYLOAD_TOO_LARGE, "the body is over 8 MiB: send it in parts"));
+        return (StatusCode::PAYLOAD_TOO_LARGE, "the body is over 8 MiB: send it in parts").into_response();
     }
-    let busy = (StatusCode::TOO_MANY_REQUESTS, "too many large requests are on their way in: try again in a moment");
-    let _room = room.try_acquire_many(bytes.saturating_sub(SMALL_BODY_BYTES) as u32).map_err(|_| busy)?;
-    timeout(CALL_TIME_MAX, next.run(request))
-        .await
-        .map_err(|_| (StatusCode::REQUEST_TIMEOUT, "the request took too long"))
+    let Ok(_room) = room.try_acquire_many(bytes.saturating_sub(SMALL_BODY_BYTES) as u32) else {
+        return Overload::Bodies.into_response();
+    };
+    let answer = timeout(CALL_TIME_MAX, next.run(request)).await;
+    answer.unwrap_or_else(|_| (StatusCode::REQUEST_TIMEOUT, "the request took too long").into_response())
 }

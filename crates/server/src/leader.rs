@@ -7,6 +7,7 @@ use slotwise_model::{ClusterName, ServiceName};
 use slotwise_rpc::supervision::{Handled, Supervised, notify_of};
 
 use crate::{
+    bells::Ringer,
     chronicler::Chronicler,
     estimator::EstimatorActor,
     fencer::Fencer,
@@ -22,6 +23,7 @@ pub(crate) struct Leader(pub Replica);
 
 pub(crate) struct Staff {
     office: Arc<Office>,
+    _ringer: Supervised<Handled>,
     _timekeeper: Supervised<()>,
     _estimator: Supervised<()>,
     _fencer: Supervised<()>,
@@ -53,6 +55,7 @@ impl Actor for Leader {
             let office = reign.map(|reign| Arc::new(Office::open(consensus.clone(), reign)));
             self.0.office.send_replace(office.clone());
             if let Some(office) = office {
+                let _ringer = Supervised::spawn("ringer", Ringer(office.clone())).await;
                 let _timekeeper = Supervised::spawn("timekeeper", Timekeeper(office.clone())).await;
                 let _estimator = Supervised::spawn("estimator", EstimatorActor(office.clone())).await;
                 let fencer = Fencer { office: office.clone(), hook: self.0.fence_hook.clone() };
@@ -60,6 +63,7 @@ impl Actor for Leader {
                 let _chronicler = Supervised::spawn("chronicler", Chronicler(office.clone())).await;
                 *staff = Some(Staff {
                     office,
+                    _ringer,
                     _timekeeper,
                     _estimator,
                     _fencer,
@@ -76,7 +80,9 @@ impl Actor for Leader {
         employ("planner", planners, state.clusters().into_iter().collect(), planner).await;
         let forecaster = |service| Forecaster { office: office.clone(), service };
         employ("forecaster", forecasters, state.services().keys().collect(), forecaster).await;
-        office.plans.send_modify(|plans| plans.retain(|cluster, _| planners.contains_key(cluster)));
+        office
+            .plans
+            .send_if_modified(|plans| plans.extract_if(.., |cluster, _| !planners.contains_key(cluster)).count() > 0);
         office.signals.lock().unwrap().retain(|service, _| forecasters.contains_key(service));
         Ok(())
     }

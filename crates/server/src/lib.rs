@@ -3,12 +3,14 @@
 //!
 //! A follower only replicates and redirects. When a replica becomes the working leader it opens an office, which holds
 //! what is not worth a place in the log, and starts the actors that work there: a timekeeper, an estimator, a
-//! fencer, a chronicler, a planner for each cluster and a forecaster for each service. All of that is dropped when
+//! fencer, a chronicler, a ringer, a planner for each cluster and a forecaster for each service. All of that is dropped when
 //! its reign ends.
 
 mod activity;
 mod agents;
 mod api;
+mod bells;
+mod capacity;
 mod chronicler;
 mod dashboard;
 mod demand;
@@ -20,12 +22,14 @@ mod https;
 pub mod json;
 mod leader;
 mod office;
+mod output_lines;
 mod planner;
 mod replica;
 mod rpc_port;
 mod telemetry;
+mod throttle;
 mod timekeeper;
 
 pub use api::route_names;
 pub use fencer::FenceHook;
-pub use replica::{ServerError, Settings, run};
+pub use replica::{Runtimes, ServerError, Settings, run};

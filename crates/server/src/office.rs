@@ -1,36 +1,42 @@
 //! What a leader knows beyond the state. None of it is in the log, and the next leader learns it afresh.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap},
     sync::{Arc, Mutex},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use slotwise_consensus::{Consensus, Reign, Unavailable};
 use slotwise_forecast::runtime::Estimator;
 use slotwise_model::{AttemptId, ClusterName, NodeName, ServiceName};
 use slotwise_planner::live::{Outlook, Reasons};
-use slotwise_rpc::{Activity, GpuStatus, NodeOutputClient};
+use slotwise_rpc::{Activity, GpuStatus, HEARTBEAT_INTERVAL};
 use slotwise_state::{Author, Command, Outcome, Refusal, State};
 use tokio::sync::watch;
 
-use crate::demand::Signals;
+use crate::{bells::Bells, demand::Signals, output_lines::OutputLines};
+
+/// Of all nodes together. News is reported at once whatever this is, so it only sets how soon a silence is noticed.
+const HEARTBEATS_A_SECOND_MAX: u32 = 2000;
 
 pub(crate) struct Office {
     pub consensus: Consensus,
     pub reign: Reign,
     pub opened: Instant,
-    pub contacts: Mutex<BTreeMap<NodeName, Contact>>,
+    pub bells: Bells,
+    pub contacts: Mutex<HashMap<NodeName, Arc<Contact>>>,
     /// Why each node that is due to be fenced is not.
     pub fence_failures: Mutex<BTreeMap<NodeName, String>>,
-    pub output_lines: watch::Sender<BTreeMap<NodeName, NodeOutputClient>>,
+    pub output_lines: OutputLines,
     pub signals: Mutex<BTreeMap<ServiceName, Signals>>,
     /// From the forecasters to the planners.
     pub outlook: watch::Sender<Outlook>,
     pub estimator: Mutex<Arc<Estimator>>,
-    /// Why jobs wait by each cluster's latest plan, and the revision of the state that it was made from.
-    pub plans: watch::Sender<BTreeMap<ClusterName, (u64, Reasons)>>,
+    pub plans: watch::Sender<Plans>,
 }
+
+/// Why jobs wait by each cluster's latest plan, and the latest revision of the state for which that stands.
+pub(crate) type Plans = BTreeMap<ClusterName, (u64, Reasons)>;
 
 /// A node's last heartbeat.
 #[derive(Debug, Clone)]
@@ -49,9 +55,10 @@ impl Office {
             consensus,
             reign,
             opened: Instant::now(),
+            bells: Bells::default(),
             contacts: Mutex::default(),
             fence_failures: Mutex::default(),
-            output_lines: watch::Sender::default(),
+            output_lines: OutputLines::default(),
             signals: Mutex::default(),
             outlook: watch::Sender::default(),
             estimator: Mutex::default(),
@@ -72,13 +79,14 @@ impl Office {
         self.consensus.read(self.reign).await
     }
 
-    /// The first state in which `holds`, unless the reign ends before.
-    pub async fn until(&self, mut holds: impl FnMut(&State) -> bool) -> Result<Arc<State>, Unavailable> {
-        let mut states = self.consensus.watch_state();
-        tokio::select! {
-            state = states.wait_for(|state| holds(state)) => state.map(|state| state.clone()).map_err(|_| Unavailable),
-            () = self.closed() => Err(Unavailable),
-        }
+    /// How often a node with no news reports.
+    pub fn heartbeat(&self) -> Duration {
+        let nodes = self.consensus.state().nodes().len();
+        HEARTBEAT_INTERVAL.max(Duration::from_secs(nodes as u64) / HEARTBEATS_A_SECOND_MAX)
+    }
+
+    pub fn contact(&self, node: &NodeName) -> Option<Arc<Contact>> {
+        self.contacts.lock().unwrap().get(node).cloned()
     }
 
     pub async fn closed(&self) {

@@ -6,18 +6,27 @@ use std::{
     time::{Duration, Instant},
 };
 
+use imbl::ordset::DiffItem;
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 use slotwise_model::{ClusterName, Span};
 use slotwise_planner::live::Planner;
 use slotwise_rpc::supervision::{Handled, notify_of};
-use slotwise_state::{Command, Outcome};
-use tokio::task::{AbortHandle, spawn_blocking};
+use slotwise_state::{Command, Outcome, State};
+use tokio::{
+    task::{AbortHandle, JoinError, spawn_blocking},
+    time::sleep,
+};
 
-use crate::office::Office;
+use crate::{bells::changed, office::Office};
 
 /// A refusal means that the snapshot was stale, and the next plan will differ. If it does not, this keeps the log from
 /// filling with refusals.
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(50);
+/// After a plan that changes nothing it rests as long as it worked, up to this, so a stream of submissions is planned in
+/// batches.
+const REST_MAX: Duration = Duration::from_millis(10);
+/// What happens in other clusters bears on this one only through budgets and caps, which can wait this long.
+const ELSEWHERE_DELAY: Duration = Duration::from_secs(1);
 /// The planner looks again this often, whatever it asked for.
 const SLEEP_MAX: Span = Span::from_mins(1);
 
@@ -27,15 +36,23 @@ pub(crate) struct PlannerActor {
     pub cluster: ClusterName,
 }
 
-/// A reason to plan: the state or the outlook has changed, or the last plan asked to be woken.
-pub(crate) struct Prompt {
-    _handled: Option<Handled>,
+pub(crate) enum Prompt {
+    State {
+        _handled: Handled,
+    },
+    Outlook {
+        _handled: Handled,
+    },
+    /// The last plan asked to be woken, or a change was put off.
+    Alarm,
 }
 
 #[derive(Default)]
 pub(crate) struct Planning {
     planner: Planner,
-    alarm: Option<AbortHandle>,
+    /// The last that it looked at.
+    seen: Arc<State>,
+    alarm: Option<(Instant, AbortHandle)>,
 }
 
 impl Actor for PlannerActor {
@@ -44,40 +61,70 @@ impl Actor for PlannerActor {
     type Arguments = ();
 
     async fn pre_start(&self, myself: ActorRef<Prompt>, (): ()) -> Result<Planning, ActorProcessingErr> {
-        let prompt = |handled| Prompt { _handled: Some(handled) };
-        notify_of(&myself, self.office.consensus.watch_state(), prompt);
-        notify_of(&myself, self.office.outlook.subscribe(), prompt);
+        notify_of(&myself, self.office.consensus.watch_state(), |_handled| Prompt::State { _handled });
+        notify_of(&myself, self.office.outlook.subscribe(), |_handled| Prompt::Outlook { _handled });
         Ok(Planning::default())
     }
 
     async fn handle(
         &self,
         myself: ActorRef<Prompt>,
-        _prompt: Prompt,
+        prompt: Prompt,
         planning: &mut Planning,
     ) -> Result<(), ActorProcessingErr> {
+        let state = self.office.consensus.state();
+        let seen = mem::replace(&mut planning.seen, state.clone());
+        let wake_at = if matches!(prompt, Prompt::State { .. }) && !self.is_concerned(&seen, &state) {
+            self.office.plans.send_modify(|plans| {
+                plans.entry(self.cluster.clone()).and_modify(|(revision, _)| *revision = state.revision());
+            });
+            let wake_at = Instant::now() + ELSEWHERE_DELAY;
+            if planning.alarm.as_ref().is_some_and(|&(sooner, _)| sooner <= wake_at) {
+                return Ok(());
+            }
+            wake_at
+        } else {
+            self.plan(state, &mut planning.planner).await?
+        };
+        let alarm = myself.send_after(wake_at.saturating_duration_since(Instant::now()), || Prompt::Alarm);
+        planning.alarm.replace((wake_at, alarm.abort_handle())).inspect(|(_, earlier)| earlier.abort());
+        Ok(())
+    }
+}
+
+impl PlannerActor {
+    /// Whether the change is to this cluster's nodes, its line, or its rules.
+    fn is_concerned(&self, before: &State, after: &State) -> bool {
+        let waits_here = |(DiffItem::Add(id) | DiffItem::Remove(id))| {
+            after.jobs().get(id).is_none_or(|job| job.may_run_in(&self.cluster))
+        };
+        before.terms_revision() != after.terms_revision()
+            || changed(before.nodes(), after.nodes()).any(|node| node.spec.cluster == self.cluster)
+            || before.pending().diff(after.pending()).any(waits_here)
+    }
+
+    /// Returns when to plan again.
+    async fn plan(&self, state: Arc<State>, planner: &mut Planner) -> Result<Instant, JoinError> {
         let (office, cluster, started) = (&self.office, self.cluster.clone(), Instant::now());
-        let (state, outlook, now) = (office.consensus.state(), office.outlook.borrow().clone(), office.consensus.now());
-        let (mut planner, revision) = (mem::take(&mut planning.planner), state.revision());
-        let (plan, planner) = spawn_blocking(move || (planner.plan(&state, &cluster, &outlook, now), planner)).await?;
-        planning.planner = planner;
-        metrics::histogram!("slotwise_plan_seconds", "cluster" => self.cluster.to_string()).record(started.elapsed());
+        let (outlook, now, revision) = (office.outlook.borrow().clone(), office.consensus.now(), state.revision());
+        let mut lent = mem::take(planner);
+        let (plan, returned) = spawn_blocking(move || (lent.plan(&state, &cluster, &outlook, now), lent)).await?;
+        *planner = returned;
+        let took = started.elapsed();
+        metrics::histogram!("slotwise_plan_seconds", "cluster" => self.cluster.to_string()).record(took);
         office.plans.send_modify(|plans| _ = plans.insert(self.cluster.clone(), (revision, plan.waiting)));
 
-        let mut sleep = Duration::from(plan.wake_at.since(now).min(SLEEP_MAX));
-        if !plan.decisions.is_empty() {
-            match office.propose(Command::Decide(plan.decisions)).await {
-                Ok(Ok(Outcome::Decided(refused))) if refused.is_empty() => {}
-                other => {
-                    tracing::debug!(cluster = %self.cluster, ?other, "not every decision was taken");
-                    metrics::counter!("slotwise_plans_refused_total").increment(1);
-                    tokio::time::sleep(PAUSE_AFTER_REFUSAL).await;
-                    sleep = Duration::ZERO;
-                }
+        if plan.decisions.is_empty() {
+            sleep(took.min(REST_MAX)).await;
+        } else {
+            let outcome = office.propose(Command::Decide(plan.decisions)).await;
+            if !matches!(&outcome, Ok(Ok(Outcome::Decided(refused))) if refused.is_empty()) {
+                tracing::debug!(cluster = %self.cluster, ?outcome, "not every decision was taken");
+                metrics::counter!("slotwise_plans_refused_total").increment(1);
+                sleep(PAUSE_AFTER_REFUSAL).await;
+                return Ok(Instant::now());
             }
         }
-        let alarm = myself.send_after(sleep.saturating_sub(started.elapsed()), || Prompt { _handled: None });
-        planning.alarm.replace(alarm.abort_handle()).inspect(AbortHandle::abort);
-        Ok(())
+        Ok(started + Duration::from(plan.wake_at.since(now).min(SLEEP_MAX)))
     }
 }

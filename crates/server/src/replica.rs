@@ -1,19 +1,30 @@
 //! Starting a replica, and stopping it.
 
-use std::{collections::BTreeMap, io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap, io, net::SocketAddr, num::NonZeroU32, ops::Deref, path::PathBuf, sync::Arc, time::Duration,
+};
 
+use futures::future::BoxFuture;
 use metrics_exporter_prometheus::PrometheusHandle;
 use slotwise_consensus::{Consensus, Failure, Member};
 use slotwise_model::{ReplicaName, host_and_port};
 use slotwise_rpc::{Authority, Dialler, Gate, Renewing, supervision::Supervised};
-use tokio::{net::TcpListener, runtime::Handle, sync::watch, time::timeout};
+use tokio::{
+    net::{TcpListener, TcpSocket},
+    runtime::Handle,
+    sync::watch,
+    time::timeout,
+};
 
 use crate::{
-    FenceHook, api, https, json,
+    FenceHook, api,
+    capacity::Capacity,
+    https, json,
     leader::Leader,
     office::Office,
     rpc_port::{self, Links},
     telemetry,
+    throttle::Throttle,
 };
 
 pub struct Settings {
@@ -32,6 +43,16 @@ pub struct Settings {
     pub heartbeat: Duration,
     pub snapshot_every: u64,
     pub fence_hook: Option<FenceHook>,
+    /// Of one user's calls, each second.
+    pub rate_max: NonZeroU32,
+    /// To the API.
+    pub connections_max: usize,
+}
+
+/// Threads of their own, so that no flood of calls holds up a node's report, and nothing holds up Raft.
+pub struct Runtimes {
+    pub raft: Handle,
+    pub api: Handle,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -45,15 +66,26 @@ pub enum ServerError {
 }
 
 #[derive(Clone)]
-pub(crate) struct Replica {
+pub(crate) struct Replica(Arc<Parts>);
+
+pub(crate) struct Parts {
     pub consensus: Consensus,
     pub authority: Arc<Authority>,
     pub certificate_life: Duration,
     pub metrics: PrometheusHandle,
     pub fence_hook: Option<FenceHook>,
-    pub links: Arc<Links>,
+    pub links: Links,
+    pub throttle: Arc<Throttle>,
     /// Open while this replica is the working leader.
     pub office: watch::Sender<Option<Arc<Office>>>,
+}
+
+impl Deref for Replica {
+    type Target = Parts;
+
+    fn deref(&self) -> &Parts {
+        &self.0
+    }
 }
 
 impl Replica {
@@ -82,8 +114,16 @@ impl Replica {
     }
 }
 
-/// Serves until `shutdown`, or until the replica's disk fails it. Raft gets `raft_runtime` to itself.
-pub async fn run(settings: Settings, raft_runtime: Handle, shutdown: impl Future) -> Result<(), ServerError> {
+/// Serves until `shutdown`, or until the replica's disk fails it. The box has all of it compiled in this crate.
+pub fn run(
+    settings: Settings,
+    runtimes: Runtimes,
+    shutdown: BoxFuture<'static, ()>,
+) -> BoxFuture<'static, Result<(), ServerError>> {
+    Box::pin(serve(settings, runtimes, shutdown))
+}
+
+async fn serve(settings: Settings, runtimes: Runtimes, shutdown: impl Future) -> Result<(), ServerError> {
     let Settings {
         authority,
         certificate_life,
@@ -97,6 +137,8 @@ pub async fn run(settings: Settings, raft_runtime: Handle, shutdown: impl Future
         heartbeat,
         snapshot_every,
         fence_hook,
+        rate_max,
+        connections_max,
     } = settings;
     let host_of =
         |address: SocketAddr| if address.ip().is_unspecified() { host.clone() } else { address.ip().to_string() };
@@ -115,26 +157,26 @@ pub async fn run(settings: Settings, raft_runtime: Handle, shutdown: impl Future
     let (gate, dialler) =
         (Gate::new(authority.certificate(), own.clone())?, Dialler::replica(authority.certificate(), own)?);
 
-    let (api_listener, rpc_listener, metrics) = (listen(api).await?, listen(rpc).await?, telemetry::install());
+    let (api_listener, rpc_listener, metrics) =
+        (listen(api, &runtimes.api)?, listen(rpc, &Handle::current())?, telemetry::install());
     let settings = slotwise_consensus::Settings { folder, member, dialler, peers, heartbeat, snapshot_every };
-    let consensus = Consensus::start(settings, raft_runtime).await?;
-    let replica = Replica {
+    let consensus = Consensus::start(settings, runtimes.raft).await?;
+    let replica = Replica(Arc::new(Parts {
         consensus: consensus.clone(),
         authority,
         certificate_life,
         metrics,
         fence_hook,
-        links: Arc::default(),
+        links: Links::default(),
+        throttle: Throttle::new(rate_max),
         office: watch::Sender::new(None),
-    };
+    }));
     let _leader = Supervised::spawn("leader", Leader(replica.clone())).await;
-    tokio::spawn(https::serve(
-        api_listener,
-        api_tls.map(Renewing::api_acceptor).transpose()?,
-        api::router(replica.clone()),
-    ));
-    tokio::spawn(rpc_port::serve(rpc_listener, gate, replica));
-    tracing::info!(%api, %rpc, "listening");
+    let (capacity, api_tls) =
+        (Capacity::of_this_process(connections_max), api_tls.map(Renewing::api_acceptor).transpose()?);
+    runtimes.api.spawn(https::serve(api_listener, api_tls, api::router(replica.clone()), capacity));
+    tokio::spawn(rpc_port::serve(rpc_listener, gate, replica, capacity));
+    tracing::info!(%api, %rpc, callers_max = capacity.callers, nodes_max = capacity.nodes, "listening");
     tokio::select! {
         failure = consensus.failure() => Err(failure.into()),
         _ = shutdown => {
@@ -144,6 +186,15 @@ pub async fn run(settings: Settings, raft_runtime: Handle, shutdown: impl Future
     }
 }
 
-async fn listen(address: SocketAddr) -> Result<TcpListener, ServerError> {
-    TcpListener::bind(address).await.map_err(|cause| ServerError::Listen(address, cause))
+fn listen(address: SocketAddr, runtime: &Handle) -> Result<TcpListener, ServerError> {
+    /// A fleet dials in bursts. The kernel cuts this to `net.core.somaxconn`.
+    const BACKLOG: u32 = 4096;
+    let _watched_by = runtime.enter();
+    let bind = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)
+    };
+    bind().map_err(|cause| ServerError::Listen(address, cause))
 }

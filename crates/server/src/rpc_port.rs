@@ -7,8 +7,9 @@ use std::{
     time::Duration,
 };
 
+use metrics::counter;
 use slotwise_model::NodeName;
-use slotwise_rpc::{Control, Enrolment, Gate, Holder, LONG_POLL, Purpose, Recovery};
+use slotwise_rpc::{Connection, Control, Enrolment, Gate, Holder, Identity, LONG_POLL, Purpose, Recovery};
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::{OwnedSemaphorePermit, Semaphore},
@@ -17,12 +18,12 @@ use tokio::{
 
 use crate::{
     agents::{self, NodeLink},
+    capacity::Capacity,
     enrolment::Porter,
     replica::Replica,
+    telemetry::REFUSED_FOR_LOAD,
 };
 
-/// Connections that have not yet shown a certificate. Beyond this they are dropped, and agents dial again.
-const STRANGERS_MAX: usize = 2048;
 const STRANGER_STAY_MAX: Duration = LONG_POLL.saturating_mul(2);
 /// An agent needs one. The rest is for connections that it has given up and that have yet to time out here.
 const LINKS_PER_NODE_MAX: usize = 8;
@@ -30,14 +31,18 @@ const LINKS_PER_NODE_MAX: usize = 8;
 struct Port {
     replica: Replica,
     gate: Gate,
+    /// For the connections of nodes.
+    room: Arc<Semaphore>,
 }
 
 /// Each of a node's links holds its counter.
 #[derive(Default)]
 pub(crate) struct Links(Mutex<BTreeMap<NodeName, Weak<()>>>);
 
-pub(crate) async fn serve(mut listener: TcpListener, gate: Gate, replica: Replica) {
-    let (port, lobby) = (Arc::new(Port { replica, gate }), Arc::new(Semaphore::new(STRANGERS_MAX)));
+pub(crate) async fn serve(mut listener: TcpListener, gate: Gate, replica: Replica, capacity: Capacity) {
+    let port = Arc::new(Port { replica, gate, room: Arc::new(Semaphore::new(capacity.nodes)) });
+    // Whoever finds it full is dropped, and dials again.
+    let lobby = Arc::new(Semaphore::new(capacity.strangers));
     loop {
         let (stream, from) = axum::serve::Listener::accept(&mut listener).await;
         if let Ok(place) = lobby.clone().try_acquire_owned() {
@@ -50,29 +55,46 @@ pub(crate) async fn serve(mut listener: TcpListener, gate: Gate, replica: Replic
 }
 
 impl Port {
-    async fn answer(self: Arc<Self>, mut stream: TcpStream, place: OwnedSemaphorePermit) -> io::Result<()> {
+    /// The handshake and the rarer purposes are boxed, or each node's task would have room for them as long as it lives.
+    async fn answer(self: Arc<Self>, stream: TcpStream, in_lobby: OwnedSemaphorePermit) -> io::Result<()> {
+        let Some((connection, who, _place)) = Box::pin(self.receive(stream, in_lobby)).await? else { return Ok(()) };
+        let _counted = self.replica.links.count(&who.node)?;
+        connection.serve(NodeLink { replica: self.replica.clone(), who }.serve()).await;
+        Ok(())
+    }
+
+    /// Deals with any connection but a node's link, which it returns.
+    async fn receive(
+        &self,
+        mut stream: TcpStream,
+        _in_lobby: OwnedSemaphorePermit,
+    ) -> io::Result<Option<(Box<Connection>, Identity, OwnedSemaphorePermit)>> {
         let (replica, purpose) = (self.replica.clone(), self.gate.greet(&mut stream).await?);
+        let mut place = None;
         match purpose {
-            Purpose::Authority => return self.gate.show_authority(stream).await,
+            Purpose::Authority => return self.gate.show_authority(stream).await.map(|()| None),
             Purpose::Peer => stream = replica.consensus.adopt(stream)?,
-            _ => {}
+            Purpose::Control | Purpose::Output => place = Some(self.room.clone().try_acquire_owned()),
+            Purpose::Enrolment | Purpose::Recovery => {}
         }
-        let (connection, holder) = self.gate.admit(stream, purpose).await?;
-        match (purpose, holder) {
-            (Purpose::Enrolment, _) => {
+        let has_room = place.as_ref().is_none_or(Result::is_ok);
+        counter!(REFUSED_FOR_LOAD, "limit" => "nodes").increment((!has_room).into());
+        let (connection, holder) = self.gate.admit(stream, purpose, has_room).await?;
+        match (purpose, holder, place) {
+            (Purpose::Enrolment, ..) => {
                 timeout(STRANGER_STAY_MAX, connection.serve(Enrolment::serve(Porter(replica)))).await?
             }
-            (Purpose::Recovery, _) => connection.serve(Recovery::serve(Porter(replica))).await,
-            (Purpose::Peer, _) => replica.consensus.serve_peer(connection),
-            (Purpose::Output, Some(Holder::Node(who))) => agents::take_output_line(connection, who, &replica).await?,
-            (Purpose::Control, Some(Holder::Node(who))) => {
-                drop(place);
-                let _counted = replica.links.count(&who.node)?;
-                connection.serve(NodeLink { replica, who }.serve()).await;
+            (Purpose::Recovery, ..) => connection.serve(Recovery::serve(Porter(replica))).await,
+            (Purpose::Peer, ..) => replica.consensus.serve_peer(connection),
+            (Purpose::Output, Some(Holder::Node(who)), Some(Ok(place))) => {
+                agents::take_output_line(connection, place, who, &replica).await?
             }
-            (purpose, holder) => unreachable!("the gate let {holder:?} in for {purpose:?}"),
+            (Purpose::Control, Some(Holder::Node(who)), Some(Ok(place))) => {
+                return Ok(Some((Box::new(connection), who, place)));
+            }
+            (purpose, holder, _) => unreachable!("the gate let {holder:?} in for {purpose:?}"),
         }
-        Ok(())
+        Ok(None)
     }
 }
 

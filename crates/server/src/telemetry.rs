@@ -11,6 +11,7 @@ use slotwise_state::Presence;
 
 use crate::{demand::serving, replica::Replica};
 
+pub(crate) const REFUSED_FOR_LOAD: &str = "slotwise_refused_for_load_total";
 const BUCKETS_SECONDS: [f64; 12] = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0];
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -24,6 +25,9 @@ pub(crate) fn install() -> PrometheusHandle {
     }
     for state in [JobState::Succeeded, JobState::Failed, JobState::Cancelled, JobState::Preempted, JobState::TimedOut] {
         counter!("slotwise_jobs_ended_total", "state" => state.to_string()).absolute(0);
+    }
+    for limit in ["rate", "calls", "connections", "bodies", "nodes"] {
+        counter!(REFUSED_FOR_LOAD, "limit" => limit).absolute(0);
     }
     let kept_up = handle.clone();
     tokio::spawn(async move {

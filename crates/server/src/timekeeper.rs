@@ -1,54 +1,76 @@
 //! The actor that turns the passing of time into commands, since the state machine has no clock.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use ractor::{Actor, ActorProcessingErr, ActorRef};
-use slotwise_rpc::HEARTBEAT_INTERVAL;
-use slotwise_state::{Command, Presence};
+use slotwise_state::{Command, Node, Presence, State};
 
 use crate::office::Office;
 
-const INTERVAL: Duration = Duration::from_millis(50);
-/// Long enough for an agent to be restarted unnoticed.
-const SILENT_AFTER: Duration = HEARTBEAT_INTERVAL.saturating_mul(6);
+const INTERVAL_MIN: Duration = Duration::from_millis(50);
+/// It rests this many times as long as it took to find the next deadline, which a large drain or window makes long.
+const REST_FACTOR: u32 = 20;
+/// A node is silent once it has missed this many heartbeats, and had time to be restarted.
+const HEARTBEATS_MISSED: u32 = 3;
+const RESTART_TIME: Duration = Duration::from_secs(3);
+const ROLL_CALLS_A_HEARTBEAT: u32 = 4;
 
 #[derive(Clone)]
 pub(crate) struct Timekeeper(pub Arc<Office>);
 
+pub(crate) struct LastLook {
+    roll_call: Instant,
+    /// How many nodes were held back from draining, so that each rise is logged once.
+    held_back: usize,
+}
+
 impl Actor for Timekeeper {
     type Msg = ();
-    /// How many nodes were held back from draining at the last look, so that each rise is logged once.
-    type State = usize;
+    type State = LastLook;
     type Arguments = ();
 
-    async fn pre_start(&self, myself: ActorRef<()>, (): ()) -> Result<usize, ActorProcessingErr> {
+    async fn pre_start(&self, myself: ActorRef<()>, (): ()) -> Result<LastLook, ActorProcessingErr> {
         myself.cast(())?;
-        Ok(0)
+        Ok(LastLook { roll_call: Instant::now(), held_back: 0 })
     }
 
     /// A proposal that fails needs no handling: either the reign is over, or the next round makes it again.
-    async fn handle(&self, myself: ActorRef<()>, (): (), held_back: &mut usize) -> Result<(), ActorProcessingErr> {
+    async fn handle(&self, myself: ActorRef<()>, (): (), last: &mut LastLook) -> Result<(), ActorProcessingErr> {
         let (office, state) = (&self.0, self.0.consensus.state());
-        let nodes: Vec<_> = {
-            let contacts = office.contacts.lock().unwrap();
-            let quiet =
-                |name| contacts.get(name).map_or(office.opened, |contact| contact.heard).elapsed() > SILENT_AFTER;
-            let silent = state.nodes().values().filter(|node| node.presence == Presence::Up && quiet(&node.name));
-            silent.map(|node| node.name.clone()).collect()
-        };
-        if !nodes.is_empty() {
-            tracing::warn!(count = nodes.len(), first = %nodes[0], "nodes have fallen silent");
-            let _ = office.propose(Command::Silence { nodes }).await;
+        if last.roll_call.elapsed() > office.heartbeat() / ROLL_CALLS_A_HEARTBEAT {
+            last.roll_call = Instant::now();
+            self.call_the_roll(&state).await;
+            office.output_lines.close_idle();
         }
         let count = state.held_back().count();
-        if std::mem::replace(held_back, count) < count {
+        if std::mem::replace(&mut last.held_back, count) < count {
             tracing::error!(count, "automatic draining has stopped: too many nodes have faults; see `slotwise nodes`");
         }
-        let leading_since = office.reign.since;
-        if state.next_deadline(leading_since) <= office.consensus.now() {
+        let (leading_since, began) = (office.reign.since, Instant::now());
+        let (next, took) = (state.next_deadline(leading_since), began.elapsed());
+        if next <= office.consensus.now() {
             let _ = office.propose(Command::Tick { leading_since }).await;
         }
-        myself.send_after(INTERVAL, || ());
+        myself.send_after(INTERVAL_MIN.max(took * REST_FACTOR).min(office.heartbeat()), || ());
         Ok(())
+    }
+}
+
+impl Timekeeper {
+    async fn call_the_roll(&self, state: &State) {
+        let (office, now) = (&self.0, Instant::now());
+        let patience = HEARTBEATS_MISSED * office.heartbeat() + RESTART_TIME;
+        let is_silent = |node: &&Arc<Node>| {
+            let heard = office.contact(&node.name).map_or(office.opened, |contact| contact.heard);
+            node.presence == Presence::Up && heard + patience < now
+        };
+        let nodes: Vec<_> = state.nodes().values().filter(is_silent).map(|node| node.name.clone()).collect();
+        if let Some(first) = nodes.first() {
+            tracing::warn!(count = nodes.len(), %first, "nodes have fallen silent");
+            let _ = office.propose(Command::Silence { nodes }).await;
+        }
     }
 }

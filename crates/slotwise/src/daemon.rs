@@ -59,7 +59,7 @@ pub fn logs_json() -> bool {
     LOGS_JSON.load(Ordering::Relaxed)
 }
 
-/// A replica holds two connections for each node, far past the usual soft limit.
+/// A replica holds a connection for each node, far past the usual soft limit.
 pub fn allow_many_connections() -> io::Result<()> {
     let most = getrlimit(Resource::Nofile).maximum;
     Ok(setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?)

@@ -142,25 +142,20 @@ impl State {
             Clusters::Named(named) => named.clone(),
         };
         require(named.len() <= CHOICES_MAX, "clusters", format_args!("name at most {CHOICES_MAX}, or `any`"))?;
-        match named.iter().find(|name| !self.nodes.values().any(|node| node.spec.cluster == **name)) {
-            Some(unknown) => Err(Refusal::unknown("cluster", unknown, self.clusters())),
-            None => Ok(named),
-        }
+        named.iter().try_for_each(|name| self.check_cluster(name))?;
+        Ok(named)
     }
 
     /// Nodes that are silent or draining count: they may come back.
     pub(crate) fn check_fit(&self, shape: &Shape, clusters: &[ClusterName]) -> Result<(), Refusal> {
         require(shape.gpu_types.len() <= CHOICES_MAX, "gpu_types", format_args!("name at most {CHOICES_MAX}"))?;
         require(shape.nodes >= 1, "nodes", "ask for at least 1")?;
-        let allowed = || {
-            let specs = self.nodes.values().map(|node| &node.spec);
-            specs.filter(|spec| clusters.is_empty() || clusters.contains(&spec.cluster))
-        };
+        let allowed = || self.nodes.kinds().filter(|(kind, _)| clusters.is_empty() || clusters.contains(&kind.cluster));
         let mut suitable = BTreeMap::new();
-        for spec in allowed().filter(|spec| spec.suits(shape)) {
-            let count = suitable.entry((&spec.cluster, spec.gpu_type.as_ref().filter(|_| shape.gpus > 0))).or_insert(0);
-            *count += 1;
-            if *count == shape.nodes {
+        for (kind, nodes) in allowed().filter(|(kind, _)| kind.suits(shape)) {
+            let count = suitable.entry((&kind.cluster, kind.gpu_type.as_ref().filter(|_| shape.gpus > 0))).or_insert(0);
+            *count += nodes;
+            if *count >= shape.nodes {
                 return Ok(());
             }
         }
@@ -201,23 +196,12 @@ impl State {
                 require(spec.shape.total_gpus() <= cap, "gpus", problem)?;
             }
             if let Some(limit) = budget.max_queued_per_user.map(|cap| cap as usize)
-                && self.jobs_charged_to(name, owner, self.waiting()).count() + new > limit
+                && self.tallies.of(owner, name).waiting_jobs as usize + new > limit
             {
                 return Err(Refusal::QueueFull { what: format!("the queue of {owner} in budget {name}"), limit });
             }
         }
         Ok(())
-    }
-
-    /// Those of `among` that `user` has in `budget` or below it.
-    pub(crate) fn jobs_charged_to<'a>(
-        &'a self,
-        budget: &'a BudgetPath,
-        user: &'a UserName,
-        among: impl IntoIterator<Item = &'a JobId>,
-    ) -> impl Iterator<Item = &'a Job> {
-        let jobs = among.into_iter().map(|id| &*self.jobs[id]);
-        jobs.filter(move |job| job.owner == *user && job.spec.budget.as_ref().is_some_and(|own| budget.covers(own)))
     }
 }
 
@@ -270,15 +254,12 @@ fn describe_shape(shape: &Shape) -> String {
     format!("{} × [{} {}GPUs{cpus}{memory}]", shape.nodes, shape.gpus, types.join("or "))
 }
 
-fn describe_nodes<'a>(specs: impl Iterator<Item = &'a NodeSpec>) -> String {
-    let mut kinds = BTreeMap::new();
-    for spec in specs {
-        *kinds.entry((&spec.cluster, &spec.gpu_type, spec.gpus, spec.cpus, spec.memory)).or_insert(0) += 1;
-    }
-    if kinds.is_empty() {
+fn describe_nodes<'a>(kinds: impl Iterator<Item = (&'a NodeSpec, u32)>) -> String {
+    let mut kinds = kinds.peekable();
+    if kinds.peek().is_none() {
         return "no node has joined: start `slotwise agent` on one".into();
     }
-    let kinds = kinds.into_iter().map(|((cluster, gpu_type, gpus, cpus, memory), nodes)| {
+    let kinds = kinds.map(|(&NodeSpec { ref cluster, ref gpu_type, gpus, cpus, memory, .. }, nodes)| {
         let each =
             Shape { nodes, gpus, cpus: Some(cpus), memory: Some(memory), gpu_types: Vec::from_iter(gpu_type.clone()) };
         format!("{} in cluster {cluster}", describe_shape(&each))

@@ -3,8 +3,6 @@
 //! One list of deadlines serves both the leader, which proposes a tick when the first is due, and the tick itself.
 //! Whatever waits on an agent is timed from when the leader began to work, since no agent could be heard before.
 
-use std::collections::BTreeMap;
-
 use slotwise_model::{AttemptId, ClusterName, JobId, NodeName, Span, Timestamp};
 
 use crate::{Node, Outcome, Presence, State, StopCause};
@@ -72,7 +70,7 @@ impl State {
             let at = patience(attempt.started_at, start_timeout);
             deadlines.extend(late.map(|node| (at, Due::StartTimesOut(attempt.id, node))));
         }
-        for node in self.nodes.values() {
+        for node in self.nodes.ailing() {
             deadlines
                 .extend(self.drain_stops(node).map(|(at, _)| at).min().map(|at| (at, Due::Drain(node.name.clone()))));
         }
@@ -83,25 +81,17 @@ impl State {
 
     /// When each silent node is to be taken for lost, and since when it has been silent.
     pub(crate) fn losses(&self, leading_since: Timestamp) -> Vec<(Timestamp, &Node, Timestamp)> {
-        let (mut losses, mut cut_off) = (Vec::new(), BTreeMap::new());
-        for node in self.nodes.values() {
-            if let Presence::Silent { since } = node.presence
-                && !*cut_off.entry(&node.spec.cluster).or_insert_with(|| self.is_cut_off(&node.spec.cluster))
-            {
-                let from = self.reconnected_at.get(&node.spec.cluster).map_or(since, |&at| since.max(at));
-                losses.push((from.max(leading_since) + self.policy.lost_after(), &**node, since));
-            }
-        }
-        losses
+        let loss = |node: &Node| {
+            let Presence::Silent { since } = node.presence else { return None };
+            let from = self.reconnected_at.get(&node.spec.cluster).map_or(since, |&at| since.max(at));
+            (!self.is_cut_off(&node.spec.cluster)).then(|| (from.max(leading_since) + self.policy.lost_after(), since))
+        };
+        self.nodes.ailing().filter_map(|node| loss(node).map(|(at, since)| (at, node, since))).collect()
     }
 
     /// So much silence is more likely a fault of the network than of the nodes, and none is then taken for lost.
     pub fn is_cut_off(&self, cluster: &ClusterName) -> bool {
-        let nodes = || self.nodes.values().filter(|node| node.spec.cluster == *cluster);
-        let silent = nodes()
-            .filter(|node| matches!(node.presence, Presence::Silent { .. } | Presence::Lost { declared: false, .. }))
-            .count();
-        silent > 2 && 3 * silent > nodes().count()
+        self.nodes.clusters().get(cluster).is_some_and(|census| census.unheard > 2 && 3 * census.unheard > census.nodes)
     }
 
     /// When each attempt on a draining node is to be stopped: as its contract runs out, or at the deadline.

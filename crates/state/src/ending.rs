@@ -110,6 +110,7 @@ impl State {
         self.ledger.hold(&attempt.account, charged_until, -i64::from(attempt.gpus()), self.policy.lookback());
         self.attempt_mut(attempt.id).ended_at = Some(ended_at);
         self.running.remove(&id);
+        self.tallies.count_running(&job, -1);
         self.starting.remove(&id);
 
         if job.service().is_some() {

@@ -68,10 +68,8 @@ impl State {
             self.remove_node(name);
         }
         self.ledger.resize(&spec.cluster, self.now, spec.gpus.into(), node.available_gpus().into());
-        self.nodes.insert(name.clone(), Arc::new(node));
-        if !self.windows.is_empty() {
-            self.advance_maintenance();
-        }
+        self.nodes.insert(Arc::new(node));
+        self.follow_windows(name);
         if self.policy.default_cluster.is_none() {
             Arc::make_mut(&mut self.policy).default_cluster = Some(spec.cluster.clone());
         }

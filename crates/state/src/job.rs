@@ -150,6 +150,9 @@ pub struct Reservation {
     pub incumbents: Vec<AttemptId>,
 }
 
+/// See [`crate::Node`]. No number in a spec is NaN.
+impl Eq for Job {}
+
 impl Job {
     /// The attempt that is running, or stopping.
     pub fn current(&self) -> Option<&Attempt> {

@@ -11,7 +11,7 @@ use crate::{Attempt, Job, State};
 
 /// In a row, before the node is drained.
 const STRIKES_MAX: u32 = 3;
-/// Of those that have ended, so many are searched for a start.
+/// Of those that run, and of those that have ended, so many are searched for a start.
 const RECENT_JOBS: usize = 1000;
 
 impl State {
@@ -51,7 +51,8 @@ impl State {
             (attempt.ranks[0].exit().map_or(attempt.ready, ran) && starts_alike(job, other))
                 .then_some(attempt.started_at)
         };
-        let recent = self.ended.iter().rev().take(RECENT_JOBS).map(|(_, id)| id).chain(&self.running);
+        let ended = self.ended.iter().rev().take(RECENT_JOBS).map(|(_, id)| id);
+        let recent = ended.chain(self.running.iter().rev().take(RECENT_JOBS));
         let Some(last_start) = recent.filter_map(|id| started_at(&self.jobs[id])).max() else { return false };
         let mut failures =
             self.nodes.values().filter(|other| other.name != *node).filter_map(|other| other.health.failed_launch);

@@ -11,11 +11,13 @@ mod events;
 mod job;
 mod ledger;
 mod node;
+mod roster;
 mod runs;
 mod service;
 mod shared_specs;
 mod standings;
 mod state;
+mod tallies;
 
 // What goes in, and what comes out.
 mod assignments;

@@ -114,11 +114,6 @@ impl State {
         Ok(Outcome::Done)
     }
 
-    fn check_cluster(&self, cluster: &ClusterName) -> Result<(), Refusal> {
-        let known = self.clusters();
-        if known.contains(cluster) { Ok(()) } else { Err(Refusal::unknown("cluster", cluster, known)) }
-    }
-
     /// Whether `job`, if it started now, would be past its protection and its grace by the node's next window.
     pub(crate) fn fits_before_maintenance(&self, job: &Job, node: &Node) -> bool {
         let contract = job.spec.contract;
@@ -151,24 +146,26 @@ impl State {
     pub(crate) fn advance_maintenance(&mut self) {
         let now = self.now;
         self.windows = self.windows.clone().into_iter().filter(|(_, window)| window.until > now).collect();
-        for node in self.nodes.values().cloned().collect::<Vec<_>>() {
-            let first = self.windows.iter().filter(|(_, window)| window.covers(&node)).min_by_key(|(_, one)| one.from);
-            let next = first.map(|(name, &Window { from, until, .. })| {
-                let closed =
-                    (node.is_in_maintenance() && node.empty_by() == from) || self.closes_at(&node, from) <= now;
-                Maintenance { window: name.clone(), from, until, closed }
-            });
-            if node.maintenance != next {
-                self.edit_node(&node.name, |node| node.maintenance = next.clone());
-                self.settle_claims_on(&node.name);
-            }
-            let Some(Maintenance { window, from, .. }) = next else { continue };
-            let due: Vec<_> = self.leaving_times(&self.nodes[&node.name], from).filter(|&(at, _)| at <= now).collect();
-            for (_, id) in due {
-                let protected = self.attempt(id).is_some_and(|attempt| self.protected_until(attempt) > now);
-                self.stop(id, StopCause::Maintenance { window: window.clone(), protected });
-                self.conclude(id.job);
-            }
+        self.nodes.clone().keys().for_each(|name| self.follow_windows(name));
+    }
+
+    pub(crate) fn follow_windows(&mut self, name: &NodeName) {
+        let (node, now) = (self.nodes[name].clone(), self.now);
+        let first = self.windows.iter().filter(|(_, window)| window.covers(&node)).min_by_key(|(_, one)| one.from);
+        let next = first.map(|(name, &Window { from, until, .. })| {
+            let closed = (node.is_in_maintenance() && node.empty_by() == from) || self.closes_at(&node, from) <= now;
+            Maintenance { window: name.clone(), from, until, closed }
+        });
+        if node.maintenance != next {
+            self.edit_node(name, |node| node.maintenance = next.clone());
+            self.settle_claims_on(name);
+        }
+        let Some(Maintenance { window, from, .. }) = next else { return };
+        let due: Vec<_> = self.leaving_times(&self.nodes[name], from).filter(|&(at, _)| at <= now).collect();
+        for (_, id) in due {
+            let protected = self.attempt(id).is_some_and(|attempt| self.protected_until(attempt) > now);
+            self.stop(id, StopCause::Maintenance { window: window.clone(), protected });
+            self.conclude(id.job);
         }
     }
 

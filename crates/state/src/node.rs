@@ -9,7 +9,8 @@ use slotwise_model::{
 
 use crate::Maintenance;
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// With `Eq`, two `Arc`s of one record are equal at a glance, which makes the difference of two states quick to find.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Node {
     pub name: NodeName,
     pub agent: AgentId,

@@ -125,6 +125,7 @@ impl State {
     /// Files a job that is pending, and is neither in line nor blocked.
     pub(crate) fn enqueue(&mut self, id: JobId) {
         let job = &self.jobs[&id];
+        self.tallies.count_waiting(job, 1);
         if self.is_kept_back(job) {
             self.dequeue(id);
         } else {
@@ -150,8 +151,8 @@ impl State {
     pub(crate) fn dequeue(&mut self, id: JobId) {
         self.release_claim(id);
         self.reservations.remove(&id);
-        if self.pending.remove(&id).is_none() {
-            self.blocked.remove(&id);
+        if self.pending.remove(&id).or_else(|| self.blocked.remove(&id)).is_some() {
+            self.tallies.count_waiting(&self.jobs[&id], -1);
         }
         if let Some(array) = self.jobs[&id].task.and_then(|task| self.arrays.get_mut(&task.array)) {
             array.next_up.remove(&id);

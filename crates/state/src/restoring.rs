@@ -198,7 +198,9 @@ impl State {
         job.attempts.push(Attempt { ranks: Vec::new(), ended_at: None, ..unheard_of(id.number) });
         (job.state, job.submitted_at, job.queued_at) =
             (JobState::Running, job.submitted_at.min(started_at), job.queued_at.min(started_at));
-        self.running.insert(id.job);
+        if self.running.insert(id.job).is_none() {
+            self.tallies.count_running(&self.jobs[&id.job], 1);
+        }
         self.record(Happening::Started(id));
         self.restoration.gathering.insert(id, BTreeSet::new());
     }

@@ -47,19 +47,23 @@ impl State {
         &self.past_runs
     }
 
-    /// The GPU type is the one that it last ran on or, before that, the first that it could run on.
+    /// The GPU type is the one that it last ran on or, before that, one that it could run on.
     pub fn traits(&self, job: &Job) -> Traits {
         let spec = &job.spec;
         let last_node = job.attempts.last().and_then(|attempt| self.nodes.get(&attempt.ranks[0].block.node));
-        let suitable =
-            || self.nodes.values().find(|node| job.may_run_in(&node.spec.cluster) && node.spec.suits(&spec.shape));
+        let suitable = || {
+            self.nodes
+                .kinds()
+                .map(|(kind, _)| kind)
+                .find(|kind| job.may_run_in(&kind.cluster) && kind.suits(&spec.shape))
+        };
         let words = spec.program.command.iter().flat_map(|word| " ".chars().chain(word.chars()));
         Traits {
             user: job.owner.clone(),
             name: spec.name.clone(),
             command: words.skip(1).take(COMMAND_CHARS_KEPT).collect(),
             gpus: spec.shape.total_gpus(),
-            gpu_type: last_node.or_else(suitable).and_then(|node| node.spec.gpu_type.clone()),
+            gpu_type: last_node.map(|node| &node.spec).or_else(suitable).and_then(|spec| spec.gpu_type.clone()),
             time_limit: spec.contract.time_limit,
             work: spec.work.clone(),
         }

@@ -101,9 +101,9 @@ impl State {
     /// What each cluster has available now, and had in the window.
     fn weighted_capacities(&self, from: Timestamp, now: Timestamp) -> Vec<(&ClusterName, Use)> {
         let mut weights = BTreeMap::new();
-        for spec in self.nodes.values().map(|node| &node.spec).filter(|_| !self.policy.gpu_weights.is_empty()) {
+        for (spec, nodes) in self.nodes.kinds().filter(|_| !self.policy.gpu_weights.is_empty()) {
             *weights.entry(&spec.cluster).or_default() +=
-                f64::from(spec.gpus) * self.policy.gpu_weight(spec.gpu_type.as_ref());
+                f64::from(spec.gpus * nodes) * self.policy.gpu_weight(spec.gpu_type.as_ref());
         }
         let capacities = self.ledger.capacity().iter().map(|(cluster, capacity)| {
             let weight = weights.get(cluster).map_or(1.0, |sum: &f64| sum / capacity.installed.level().max(1) as f64);

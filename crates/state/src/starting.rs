@@ -116,13 +116,13 @@ impl State {
     pub fn capping_budget<'a>(&'a self, job: &'a Job, first: &'a BTreeSet<JobId>) -> Option<&'a BudgetPath> {
         let capping = self.budgets.lineage(job.spec.budget.as_ref()).find(|budget| {
             budget.max_gpus_per_user.is_some_and(|cap| {
-                let own = self.jobs_charged_to(
-                    &budget.name,
-                    &job.owner,
-                    self.running.iter().chain(self.claims.keys()).chain(first),
-                );
-                let jobs = own.filter(|other| other.service().is_none()).chain([job]);
-                jobs.map(|job| job.spec.shape.total_gpus()).sum::<u32>() > cap
+                let is_alike = |other: &&Job| {
+                    (other.owner == job.owner && other.service().is_none())
+                        && other.spec.budget.as_ref().is_some_and(|own| budget.name.covers(own))
+                };
+                let coming = self.claims.keys().chain(first).map(|id| &*self.jobs[id]).filter(is_alike).chain([job]);
+                let coming: i64 = coming.map(|job| i64::from(job.spec.shape.total_gpus())).sum();
+                self.tallies.of(&job.owner, &budget.name).running_gpus + coming > cap.into()
             })
         });
         capping.map(|budget| &budget.name)
@@ -279,10 +279,14 @@ impl State {
         self.pending.remove(&id);
         self.reservations.remove(&id);
         self.running.insert(id);
+        self.tallies.count_waiting(&job, -1);
+        self.tallies.count_running(&job, 1);
         self.record(Happening::Started(attempt.id));
         drop(job);
         let job = self.job_mut(id);
         job.state = JobState::Running;
+        // Nearly every job has one, and a plain push would make room for four.
+        job.attempts.reserve_exact(1);
         job.attempts.push(attempt);
     }
 }

@@ -12,7 +12,7 @@ use slotwise_model::{
 use crate::{
     Array, Attempt, Author, Budgets, Claim, Command, Credential, Entry, Event, Grant, Happening, Job, Ledger, NewGrant,
     Node, Outcome, PastRun, Pause, Refusal, Reservation, Service, Window, audit::Trail, refusal::require,
-    restoring::Restoration,
+    restoring::Restoration, roster::Roster, tallies::Tallies,
 };
 
 /// The most protection that a job gets once budgets exist, unless an operator says otherwise.
@@ -39,7 +39,7 @@ pub struct State {
     pub(crate) terms_revision: u64,
     pub(crate) ledger: Ledger,
 
-    pub(crate) nodes: OrdMap<NodeName, Arc<Node>>,
+    pub(crate) nodes: Roster,
     /// When a node last came back to each cluster that was cut off. The others then get their full time to follow.
     pub(crate) reconnected_at: OrdMap<ClusterName, Timestamp>,
     pub(crate) ports_given: u64,
@@ -61,6 +61,7 @@ pub struct State {
     /// Jobs and arrays whose change may let others go on. It is empty between commands.
     pub(crate) unsettled: OrdSet<JobId>,
     pub(crate) running: OrdSet<JobId>,
+    pub(crate) tallies: Tallies,
     /// Gangs with a rank that has not confirmed its start.
     pub(crate) starting: OrdSet<JobId>,
     /// Oldest first.
@@ -194,7 +195,12 @@ impl State {
 
     /// A cluster exists while it has a node.
     pub fn clusters(&self) -> BTreeSet<&ClusterName> {
-        self.nodes.values().map(|node| &node.spec.cluster).collect()
+        self.nodes.clusters().keys().collect()
+    }
+
+    pub fn check_cluster(&self, name: &ClusterName) -> Result<(), Refusal> {
+        let known = self.nodes.clusters();
+        if known.contains_key(name) { Ok(()) } else { Err(Refusal::unknown("cluster", name, known.keys())) }
     }
 
     /// Every job that is remembered, services' replicas included.
@@ -277,13 +283,14 @@ impl State {
 
     /// Every change to a node goes through here, so that its agent hears of it and the ledger follows its capacity.
     pub(crate) fn edit_node<T>(&mut self, name: &NodeName, edit: impl FnOnce(&mut Node) -> T) -> T {
-        let node = Arc::make_mut(&mut self.nodes[name]);
-        let (before, was) = (node.available_gpus(), node.condition());
-        let result = edit(node);
-        node.revision = self.revision;
-        self.ledger.resize(&node.spec.cluster, self.now, 0, i64::from(node.available_gpus()) - i64::from(before));
-        let condition = node.condition();
-        if condition != was {
+        let (result, change) = self.nodes.edit(name, |node| {
+            let (before, was) = (node.available_gpus(), node.condition());
+            let result = edit(node);
+            node.revision = self.revision;
+            self.ledger.resize(&node.spec.cluster, self.now, 0, i64::from(node.available_gpus()) - i64::from(before));
+            (result, Some(node.condition()).filter(|&is| is != was))
+        });
+        if let Some(condition) = change {
             self.record(Happening::Node(name.clone(), condition));
         }
         result

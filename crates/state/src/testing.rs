@@ -7,7 +7,10 @@ use slotwise_model::{
     Program, Report, Role, Shape, Span, Timestamp, TokenName,
 };
 
-use crate::{Author, Block, Command, Credential, Decision, Entry, Job, Outcome, Refusal, State, Submission};
+use crate::{
+    Author, Block, Command, Credential, Decision, Entry, Job, Outcome, Refusal, State, Submission, roster::Roster,
+    tallies::Tallies,
+};
 
 /// The agent of every node in a [`World`].
 pub const AGENT: AgentId = AgentId(1);
@@ -174,4 +177,10 @@ pub fn audit(state: &State) {
     }
     state.arrays.values().for_each(|array| array.audit(state));
     assert!(state.starting.iter().all(|id| state.running.contains(id)));
+
+    let mut tallies = Tallies::default();
+    state.waiting().for_each(|id| tallies.count_waiting(&state.jobs[id], 1));
+    state.running.iter().for_each(|id| tallies.count_running(&state.jobs[id], 1));
+    assert_eq!(tallies, state.tallies);
+    assert!(Roster::from(state.nodes().clone()) == state.nodes, "the roster's counts have drifted");
 }

@@ -34,15 +34,16 @@ impl State {
 
     /// Once one node of a cluster is held back, so is every other, until an operator has seen to them.
     fn would_be_mass_fault(&self, next: &Node) -> bool {
-        let peers = || self.nodes.values().filter(|node| node.spec.cluster == next.spec.cluster);
+        let peers = || self.nodes.ailing().filter(|node| node.spec.cluster == next.spec.cluster);
         let is_recent = |trouble: &&Trouble| self.now.since(trouble.since) < MASS_FAULT_WINDOW;
         let troubled = 1 + peers().filter_map(|node| node.health.trouble.as_ref()).filter(is_recent).count();
-        (troubled > 1 && 3 * troubled > peers().count()) || peers().any(|node| node.held_back().is_some())
+        let nodes = self.nodes.clusters()[&next.spec.cluster].nodes;
+        (troubled > 1 && 3 * troubled > nodes) || peers().any(|node| node.held_back().is_some())
     }
 
     /// The nodes that would be draining but for a mass fault.
     pub fn held_back(&self) -> impl Iterator<Item = &NodeName> {
-        self.nodes.values().filter(|node| node.held_back().is_some()).map(|node| &node.name)
+        self.nodes.ailing().filter(|node| node.held_back().is_some()).map(|node| &node.name)
     }
 
     /// Whether the report shows a repair that succeeded, and then a clean probe of the node and of every GPU.

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use imbl::{OrdSet, ordset::DiffItem};
-use slotwise_model::JobId;
-use slotwise_state::Standings;
+use imbl::{OrdMap, OrdSet, ordmap, ordset::DiffItem};
+use slotwise_model::{JobId, NodeName};
+use slotwise_state::{Node, Standings};
 
 use super::{Scene, line::Line, site::Site};
 
@@ -15,6 +15,7 @@ pub struct Survey {
     pub line: Line,
     /// Jobs that left the line on a proposal or a claim, and are back in it if that came to nothing.
     pub starting: Vec<JobId>,
+    nodes: OrdMap<NodeName, Arc<Node>>,
     pending: OrdSet<JobId>,
     terms_revision: u64,
 }
@@ -33,17 +34,20 @@ impl Survey {
         self.starting.extend(state.claims().keys());
         self.pending = state.pending().clone();
 
-        let mut count = 0;
-        for node in state.nodes().values() {
-            // A site keeps its node's record alive, so the state has to copy that record to change it.
-            if self.sites.get(count).is_some_and(|site| Arc::ptr_eq(&site.node, node)) {
-                count += 1;
-            } else if node.spec.cluster == *scene.cluster {
-                let replaced = self.sites[count..].iter().take_while(|site| site.node.name <= node.name).count();
-                self.sites.splice(count..count + replaced, [Arc::new(Site::of(node, scene, standings))]);
-                count += 1;
-            }
+        for change in self.nodes.diff(state.nodes()) {
+            let (name, node) = match change {
+                ordmap::DiffItem::Add(name, node) | ordmap::DiffItem::Update { new: (name, node), .. } => {
+                    (name, Some(node))
+                }
+                ordmap::DiffItem::Remove(name, _) => (name, None),
+            };
+            let site = node.filter(|node| node.spec.cluster == *scene.cluster);
+            let site = site.map(|node| Arc::new(Site::of(node, scene, standings)));
+            match self.sites.binary_search_by(|site| site.node.name.cmp(name)) {
+                Ok(index) => self.sites.splice(index..index + 1, site),
+                Err(index) => self.sites.splice(index..index, site),
+            };
         }
-        self.sites.truncate(count);
+        self.nodes = state.nodes().clone();
     }
 }

@@ -24,7 +24,7 @@ pub(super) async fn me(caller: Caller) -> Answer<json::Me> {
 }
 
 /// An admin sees everyone's.
-pub(super) async fn tokens(Caller { office, author }: Caller) -> Answer<Vec<json::Grant>> {
+pub(super) async fn tokens(Caller { office, author, .. }: Caller) -> Answer<Vec<json::Grant>> {
     let (state, now) = (office.read().await?, office.consensus.now());
     let visible = state.grants().filter(|grant| author.role() == Role::Admin || grant.user == author.name());
     let mut grants: Vec<_> = visible.filter(|grant| !grant.name.is_login() || grant.expires_at > now).collect();
@@ -77,7 +77,7 @@ pub(super) async fn revoke_tokens(
 
 pub(super) async fn revoke_node(caller: Caller, Path(node): Path<NodeName>) -> Answer<json::Done> {
     let done = caller.order(Command::RevokeNode { node: node.clone() }).await?;
-    caller.office.output_lines.send_modify(|lines| drop(lines.remove(&node)));
+    caller.office.output_lines.close(&node);
     Ok(done)
 }
 

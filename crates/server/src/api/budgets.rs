@@ -5,17 +5,14 @@ use axum::{
     extract::{Path, Query},
 };
 use slotwise_model::BudgetPath;
-use slotwise_state::{Command, Refusal, Target};
+use slotwise_state::{Command, Target};
 
 use super::{Answer, Caller};
 use crate::json;
 
 pub(super) async fn list(caller: Caller, Query(query): Query<json::BudgetsQuery>) -> Answer<Vec<json::Budget>> {
     let state = caller.office.read().await?;
-    if let Some(unknown) = query.cluster.as_ref().filter(|cluster| !state.clusters().contains(cluster)) {
-        return Err(Refusal::unknown("cluster", unknown, state.clusters()).into());
-    }
-    let cluster = query.cluster.or_else(|| state.policy().cluster_of(&caller.author.name()).cloned());
+    let cluster = caller.cluster(&state, query.cluster)?;
     let standings = cluster.as_ref().map(|cluster| state.standings(cluster, caller.office.consensus.now()));
     let budgets = state.budgets().iter().map(|spec| {
         let row = standings.as_ref().map(|all| (all, all.row_of(Some(&spec.name))));

@@ -7,7 +7,7 @@ use slotwise_state::{Condition, Event, Happening, Job, Presence, State};
 use tokio::time::{Instant, timeout_at};
 
 use super::{Answer, Caller, queue::page_size};
-use crate::json;
+use crate::{bells::Subject, json};
 
 const PAGE_DEFAULT: usize = 1000;
 
@@ -27,7 +27,9 @@ pub(super) async fn list(
             return Ok(Json(page.into_iter().map(|event| view(&state, event)).collect()));
         }
         seen = seen.max(state.last_event());
-        let Ok(later) = timeout_at(deadline, office.until(|state| state.last_event() > seen)).await else {
+        drop(state);
+        let Ok(later) = timeout_at(deadline, office.until(Subject::Anything, |state| state.last_event() > seen)).await
+        else {
             return Ok(Json(Vec::new()));
         };
         state = later?;

@@ -1,50 +1,34 @@
 //! Why a job stands as it does, and how one would if it were submitted.
 
-use std::io;
-
 use axum::{Json, extract::Path};
 use slotwise_model::{JobId, JobState};
-use slotwise_planner::live::{Explanation, Inquiry};
+use slotwise_planner::live::{Explanation, Inquiry, run_times::estimate};
 use slotwise_state::{Command, Entry, Outcome, Refusal, State};
-use tokio::{sync::Semaphore, task::spawn_blocking};
 
 use super::{
     Answer, Caller,
     body::Body,
     jobs::{submission, warnings},
-    predictions::reasons,
 };
-use slotwise_planner::live::run_times::estimate;
-
 use crate::{json, office::Office};
 
-/// Each takes several passes of the planner, and must leave the real ones their cores.
-static INQUIRIES: Semaphore = Semaphore::const_new(2);
-
-pub(super) async fn explain(Caller { office, .. }: Caller, Path(id): Path<JobId>) -> Answer<json::Explanation> {
-    let state = office.read().await?;
-    in_turn(move || inquire(&office, &state, |inquiry| inquiry.explain(id))).await
+pub(super) async fn explain(caller: Caller, Path(id): Path<JobId>) -> Answer<json::Explanation> {
+    let state = caller.office.read().await?;
+    Ok(Json(caller.compute(move |office| inquire(office, &state, |inquiry| inquiry.explain(id))).await??))
 }
 
 /// The submission is applied to a copy of the state, so it is refused exactly as a real one would be.
 pub(super) async fn preview(caller: Caller, Body(new): Body<json::NewJob>) -> Answer<json::Explanation> {
-    let Caller { office, author } = caller;
-    let (mut state, command) =
-        (State::clone(&*office.read().await?), Command::Submit(Box::new(submission(new, None)?)));
-    in_turn(move || {
+    let (mut state, author) = (State::clone(&*caller.office.read().await?), caller.author.clone());
+    let command = Command::Submit(Box::new(submission(new, None)?));
+    let preview = caller.compute(move |office| -> Result<_, Refusal> {
         let Outcome::Submitted(id) = state.apply(&Entry { at: office.consensus.now(), author, command })? else {
             unreachable!("a submission that is not refused makes a job")
         };
         let warnings = state.members(id)?.take(1).flat_map(|job| warnings(&state, job)).collect();
-        Ok(json::Explanation { warnings, ..inquire(&office, &state, |inquiry| inquiry.preview(id))? })
-    })
-    .await
-}
-
-async fn in_turn<T: Send + 'static>(work: impl FnOnce() -> Result<T, Refusal> + Send + 'static) -> Answer<T> {
-    let turn = INQUIRIES.acquire().await.expect("it is never closed");
-    let (answer, ()) = spawn_blocking(move || (work(), drop(turn))).await.map_err(io::Error::from)?;
-    Ok(Json(answer?))
+        Ok(json::Explanation { warnings, ..inquire(office, &state, |inquiry| inquiry.preview(id))? })
+    });
+    Ok(Json(preview.await??))
 }
 
 fn inquire(
@@ -62,7 +46,8 @@ fn inquire(
             *last.insert(alike.unwrap_or_else(|| (job.submitted_as(), estimate(&estimator, state, job, now).p50)));
         outlook.run_times.insert(job.id, run_time);
     }
-    let told = ask(Inquiry { state, outlook: &outlook, plans: &reasons(office), now })?;
+    let plans: Vec<_> = office.plans.borrow().values().map(|(_, reasons)| reasons.clone()).collect();
+    let told = ask(Inquiry { state, outlook: &outlook, plans: &plans, now })?;
     let sooner =
         told.sooner.into_iter().map(|(change, at)| json::Alternative { flag: change.flag(), expected_start: at });
     Ok(json::Explanation {

@@ -59,20 +59,17 @@ pub(super) async fn status(Caller { office, .. }: Caller) -> Answer<json::Status
     }))
 }
 
-pub(super) async fn nodes(
-    Caller { office, .. }: Caller,
-    Query(page): Query<json::NodePage>,
-) -> Answer<Vec<json::Node>> {
-    let state = office.read().await?;
-    let contacts = office.contacts.lock().unwrap().clone();
-    let mut unfenced = office.fence_failures.lock().unwrap().clone();
-    let nodes = state.nodes().values().skip_while(|node| Some(&node.name) <= page.after.as_ref());
-    Ok(Json(
+pub(super) async fn nodes(caller: Caller, Query(page): Query<json::NodePage>) -> Answer<Vec<json::Node>> {
+    let state = caller.office.read().await?;
+    let listing = caller.compute(move |office| {
+        let mut unfenced = office.fence_failures.lock().unwrap().clone();
+        let nodes = state.nodes().values().skip_while(|node| Some(&node.name) <= page.after.as_ref());
+        let nodes = nodes.take(page.limit.unwrap_or(usize::MAX));
         nodes
-            .take(page.limit.unwrap_or(usize::MAX))
-            .map(|node| view(&state, node, contacts.get(&node.name), unfenced.remove(&node.name)))
-            .collect(),
-    ))
+            .map(|node| view(&state, node, office.contact(&node.name).as_deref(), unfenced.remove(&node.name)))
+            .collect()
+    });
+    Ok(Json(listing.await?))
 }
 
 fn view(state: &State, node: &Node, contact: Option<&Contact>, fence_failure: Option<String>) -> json::Node {

@@ -1,6 +1,6 @@
 //! Submitting a job, and describing one.
 
-use std::{fmt::Display, io, str::FromStr, sync::Arc};
+use std::{fmt::Display, str::FromStr, sync::Arc};
 
 use axum::{
     Json,
@@ -8,17 +8,17 @@ use axum::{
     http::HeaderMap,
 };
 use slotwise_model::{Clusters, Contract, Environment, Image, JobId, JobSpec, JobState, Program, Shape, Span};
-use slotwise_planner::live::{Reasons, Waiting};
+use slotwise_planner::live::Waiting;
 use slotwise_rpc::LONG_POLL;
 use slotwise_state::{Attempt, Command, Job, Outcome, Presence, Refusal, State, Submission};
-use tokio::{task::spawn_blocking, time::timeout};
+use tokio::time::timeout;
 
-use super::{
-    Answer, Caller,
-    body::Body,
-    predictions::{self, reasons},
+use super::{Answer, Caller, body::Body, predictions};
+use crate::{
+    bells::Subject,
+    json,
+    office::{Office, Plans},
 };
-use crate::{json, office::Office};
 
 pub(super) async fn submit(
     caller: Caller,
@@ -41,7 +41,7 @@ pub(super) async fn submit(
     if !job.state.has_ended() {
         submitted.warnings = warnings(&state, job);
         if predict && submitted.reason.is_none() {
-            submitted.expected_wait = predictions::expected_wait(&caller.office, &state, job).await;
+            submitted.expected_wait = predictions::expected_wait(&caller, &state, job).await;
             submitted.estimate = predictions::run_time(&caller.office, &state, job);
         }
     }
@@ -139,15 +139,15 @@ pub(super) async fn show(
         !wait.wait || state.jobs().get(&id).is_none_or(|job| job.state.has_ended() || started(job))
     };
     if !has_come(&state) {
-        state = timeout(LONG_POLL, office.until(has_come)).await.unwrap_or_else(|_| Ok(office.consensus.state()))?;
-    }
-    let (job, reasons) = (state.job(id)?.clone(), reasons(office));
-    let estimate = predictions::run_time(office, &state, &job);
-    Ok(Json(
-        spawn_blocking(move || json::Job { estimate, ..view(&caller.office, &state, &reasons, &job) })
+        drop(state);
+        state = timeout(LONG_POLL, office.until(Subject::Job(id), has_come))
             .await
-            .map_err(io::Error::from)?,
-    ))
+            .unwrap_or_else(|_| Ok(office.consensus.state()))?;
+    }
+    let (job, plans) = (state.job(id)?.clone(), office.plans.borrow().clone());
+    let (estimate, is_pending) = (predictions::run_time(office, &state, &job), job.state == JobState::Pending);
+    let describe = move |office: &Office| json::Job { estimate, ..view(office, &state, &plans, &job) };
+    Ok(Json(if is_pending { caller.compute(describe).await? } else { describe(office) }))
 }
 
 pub(super) async fn environment(caller: Caller, Path(id): Path<JobId>) -> Answer<Arc<Environment>> {
@@ -165,11 +165,11 @@ pub(super) async fn protect(
     caller.order(Command::Protect { job, up_to: protection.up_to }).await
 }
 
-/// The first question to a plan's reasons walks the whole queue, so this is for a blocking thread.
-pub(super) fn view(office: &Office, state: &State, reasons: &[Reasons], job: &Job) -> json::Job {
+/// Slow for a job that is pending.
+pub(super) fn view(office: &Office, state: &State, plans: &Plans, job: &Job) -> json::Job {
     let (spec, pending) = (&job.spec, job.state == JobState::Pending);
     let blocked = Waiting::of_blocked(state, job);
-    let waiting = pending.then(|| blocked.as_ref().or_else(|| predictions::waiting(reasons, job.id))).flatten();
+    let waiting = pending.then(|| blocked.as_ref().or_else(|| predictions::waiting(plans, job))).flatten();
     let activity = job.current().and_then(|attempt| office.activity_of(attempt));
     json::Job {
         id: job.id,

@@ -19,13 +19,13 @@ pub(super) async fn readiness(Shared(replica): Shared<Replica>) -> Answer<json::
     Ok(Json(Some(replica.health()).filter(|health| health.ready).ok_or(Unavailable)?))
 }
 
-pub(super) async fn lead(Caller { office, author }: Caller, Path(name): Path<ReplicaName>) -> Answer<json::Done> {
+pub(super) async fn lead(Caller { office, author, .. }: Caller, Path(name): Path<ReplicaName>) -> Answer<json::Done> {
     office.consensus.hand_over(office.reign, author, &name).await??;
     Ok(Json(json::Done {}))
 }
 
 pub(super) async fn remove_replica(
-    Caller { office, author }: Caller,
+    Caller { office, author, .. }: Caller,
     Path(name): Path<ReplicaName>,
 ) -> Answer<json::Done> {
     // On a task of its own: a handler is dropped when its caller hangs up, and a change of members should be finished.
@@ -37,7 +37,7 @@ pub(super) async fn remove_replica(
 pub(super) async fn backup(caller: Caller) -> Result<Vec<u8>, ApiError> {
     caller.propose(Command::NoteBackup).await?;
     let state = caller.office.consensus.state();
-    Ok(tokio::task::spawn_blocking(move || backup::to_bytes(&state)).await.map_err(std::io::Error::from)?)
+    caller.compute(move |_| backup::to_bytes(&state)).await
 }
 
 pub(super) async fn pause(

@@ -14,13 +14,9 @@ use slotwise_rpc::{
 };
 use slotwise_state::{Refusal, State};
 use tarpc::client::RpcError;
-use tokio::time::timeout;
 
 use super::{Answer, ApiError, Caller, body::Body};
-use crate::{json, office::Office};
-
-/// Long enough for an agent to restart, or to find a new leader.
-const NODE_PATIENCE: Duration = Duration::from_secs(5);
+use crate::{bells::Subject, json, office::Office, output_lines::NODE_PATIENCE};
 
 pub(super) async fn read(
     caller: Caller,
@@ -28,7 +24,7 @@ pub(super) async fn read(
     Query(query): Query<json::OutputQuery>,
 ) -> Result<Response, ApiError> {
     let (office, state) = (&caller.office, caller.office.read().await?);
-    let job = state.job(id)?;
+    let job = &state.job(id)?.clone();
     caller.require_inside(job, "output")?;
     let number = query.attempt.unwrap_or(job.attempts.len().max(1) as u32);
     let attempt = job.attempt(number).ok_or_else(|| Refusal::unknown("attempt", number, 1..=job.attempts.len()))?;
@@ -52,12 +48,14 @@ pub(super) async fn read(
             },
         )
     };
+    let was_over = is_over(&state);
+    drop(state);
     // Only a read that begins after the end is sure to see the last byte.
-    let (Chunk { offset, bytes }, over) = match query.wait && !is_over(&state) {
-        false => (fetch(Duration::ZERO).await?, is_over(&state)),
+    let (Chunk { offset, bytes }, over) = match query.wait && !was_over {
+        false => (fetch(Duration::ZERO).await?, was_over),
         true => tokio::select! {
             chunk = fetch(LONG_POLL) => (chunk?, false),
-            ended = office.until(is_over) => (async { ended?; fetch(Duration::ZERO).await }.await?, true),
+            ended = office.until(Subject::Job(id), is_over) => (async { ended?; fetch(Duration::ZERO).await }.await?, true),
         },
     };
     let complete = (over && bytes.len() < OUTPUT_CHUNK_BYTES).to_string();
@@ -99,19 +97,6 @@ async fn ask<T, Reply: Future<Output = Result<Result<T, String>, RpcError>>>(
     node: &NodeName,
     call: impl Fn(NodeOutputClient) -> Reply,
 ) -> Result<T, ApiError> {
-    let (mut lines, mut patience) = (office.output_lines.subscribe(), None);
-    loop {
-        let line = lines.borrow_and_update().get(node).cloned();
-        if let Some(line) = line
-            && let Ok(answer) = call(line).await
-        {
-            return answer.map_err(ApiError::Node);
-        }
-        let deadline = *patience.get_or_insert_with(|| std::time::Instant::now() + NODE_PATIENCE);
-        if timeout(deadline.saturating_duration_since(std::time::Instant::now()), lines.changed()).await.is_err() {
-            return Err(ApiError::Node(format!(
-                "the output is on {node}, whose agent is not connected: try again later"
-            )));
-        }
-    }
+    let absent = || Err(format!("the output is on {node}, whose agent is not connected: try again later"));
+    office.ask_node(node, call).await.unwrap_or_else(absent).map_err(ApiError::Node)
 }

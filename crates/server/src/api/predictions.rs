@@ -4,45 +4,44 @@ use std::time::Duration;
 
 use axum::Json;
 use slotwise_forecast::runtime::memory_shortfall;
-use slotwise_model::{JobId, Span};
+use slotwise_model::Span;
 use slotwise_planner::live::{
-    Obstacle, Reasons, Waiting,
+    Obstacle, Waiting,
     run_times::{described, estimate},
 };
 use slotwise_state::{Job, State};
-use tokio::{task::spawn_blocking, time::timeout};
+use tokio::time::timeout;
 
 use super::{Answer, Caller};
-use crate::{json, office::Office};
+use crate::{
+    json,
+    office::{Office, Plans},
+};
 
 /// A submission is never held up for longer than this.
 const PREDICTION_PATIENCE: Duration = Duration::from_millis(200);
 /// A prediction walks the queue, which a sweep of many submissions must not pay for each time.
 const PREDICTED_QUEUE_MAX: usize = 500;
 
-pub(super) fn reasons(office: &Office) -> Vec<Reasons> {
-    office.plans.borrow().values().map(|(_, reasons)| reasons.clone()).collect()
-}
-
-/// Of several clusters, the one that could start it first speaks. This is for a blocking thread.
-pub(super) fn waiting(reasons: &[Reasons], job: JobId) -> Option<&Waiting> {
-    let each = reasons.iter().filter_map(|reasons| reasons.reason(job));
+/// Of several clusters, the one that could start it first speaks. The first question to a plan is slow.
+pub(super) fn waiting<'a>(plans: &'a Plans, job: &Job) -> Option<&'a Waiting> {
+    let its_own = plans.iter().filter(|(cluster, _)| job.may_run_in(cluster));
+    let each = its_own.filter_map(|(_, (_, reasons))| reasons.reason(job.id));
     each.min_by_key(|waiting| {
         (waiting.obstacle != Obstacle::Starting, waiting.expected_start.is_none(), waiting.expected_start)
     })
 }
 
 /// By the first plans that know of the job.
-pub(super) async fn expected_wait(office: &Office, state: &State, job: &Job) -> Option<Span> {
+pub(super) async fn expected_wait(caller: &Caller, state: &State, job: &Job) -> Option<Span> {
+    let office = &caller.office;
     let predict = async {
         let mut plans = office.plans.subscribe();
         let planned = plans.wait_for(|plans| {
             plans.iter().all(|(cluster, &(revision, _))| !job.may_run_in(cluster) || revision >= state.revision())
         });
-        drop(planned.await.ok()?);
-        let (reasons, id) = (reasons(office), job.id);
-        let waiting = spawn_blocking(move || waiting(&reasons, id).cloned()).await.ok()?;
-        match waiting {
+        let (plans, id, job) = (planned.await.ok()?.clone(), job.id, job.clone());
+        match caller.compute(move |_| waiting(&plans, &job).cloned()).await.ok()? {
             Some(Waiting { expected_start: Some(start), .. }) => Some(start.since(office.consensus.now())),
             Some(waiting) => (waiting.obstacle == Obstacle::Starting).then_some(Span::ZERO),
             None => (!office.consensus.state().pending().contains(&id)).then_some(Span::ZERO),

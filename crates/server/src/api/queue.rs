@@ -1,6 +1,6 @@
 //! Listing jobs, and changing many at once.
 
-use std::{io, ops::Bound, sync::Arc};
+use std::{ops::Bound, sync::Arc};
 
 use axum::{
     Json,
@@ -10,10 +10,10 @@ use serde::{Deserialize, de::value::StrDeserializer};
 use slotwise_model::{JobId, JobState};
 use slotwise_rpc::LONG_POLL;
 use slotwise_state::{Command, Job, Refusal, State};
-use tokio::{task::spawn_blocking, time::timeout};
+use tokio::time::timeout;
 
-use super::{Answer, Caller, body::Body, jobs::view, predictions::reasons};
-use crate::json;
+use super::{Answer, Caller, body::Body, jobs::view};
+use crate::{bells::Subject, json};
 
 /// Each task repeats its array's spec, so a page of large ones ends early.
 const PAGE_TEXT_BYTES_MAX: usize = 16 << 20;
@@ -24,13 +24,13 @@ pub(super) fn page_size(asked: Option<usize>, default: usize) -> Result<usize, R
 }
 
 pub(super) async fn list(caller: Caller, Query(filter): Query<json::JobFilter>) -> Answer<Vec<json::Job>> {
-    let (state, reasons) = (caller.office.read().await?, reasons(&caller.office));
+    let (state, plans) = (caller.office.read().await?, caller.office.plans.borrow().clone());
     let limit = page_size(filter.limit, json::PAGE_MAX)?;
     let named = filter.state.iter().flat_map(|names| names.split(','));
     let states = named.map(|name| JobState::deserialize(StrDeserializer::<serde::de::value::Error>::new(name)));
     let states: Vec<_> = states.collect::<Result<_, _>>().map_err(|error| Refusal::invalid("state", error))?;
     filter.array.map(|id| state.members(id).map(drop)).transpose()?;
-    let listing = spawn_blocking(move || {
+    let listing = caller.compute(move |office| {
         let later = state.jobs().range((filter.after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
         let wanted = later.map(|(_, job)| job).filter(|job| is_wanted(&filter, &states, job)).take(limit);
         let mut bytes = 0;
@@ -39,9 +39,9 @@ pub(super) async fn list(caller: Caller, Query(filter): Query<json::JobFilter>) 
             bytes += text_bytes(job);
             so_far < PAGE_TEXT_BYTES_MAX
         });
-        page.map(|job| view(&caller.office, &state, &reasons, job)).collect()
+        page.map(|job| view(office, &state, &plans, job)).collect()
     });
-    Ok(Json(listing.await.map_err(io::Error::from)?))
+    Ok(Json(listing.await?))
 }
 
 fn text_bytes(job: &Job) -> usize {
@@ -73,7 +73,10 @@ pub(super) async fn array(
     let mut state = office.read().await?;
     let has_come = |state: &State| !query.wait || state.arrays().get(&id).is_none_or(|array| array.unfinished == 0);
     if !has_come(&state) {
-        state = timeout(LONG_POLL, office.until(has_come)).await.unwrap_or_else(|_| Ok(office.consensus.state()))?;
+        drop(state);
+        state = timeout(LONG_POLL, office.until(Subject::Job(id), has_come))
+            .await
+            .unwrap_or_else(|_| Ok(office.consensus.state()))?;
     }
     let array = state.arrays().get(&id).ok_or_else(|| Refusal::unknown("array", id, state.arrays().keys()))?;
     let &slotwise_state::Array { tasks, cap, unfinished, unsuccessful, .. } = array;

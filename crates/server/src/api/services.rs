@@ -1,12 +1,9 @@
 //! Services and their demand.
 
-use std::io;
-
 use axum::{Json, extract::Path};
 use slotwise_forecast::demand::Forecast;
 use slotwise_model::{JobState, ServiceName, Timestamp};
 use slotwise_state::{Command, Service, State, StopCause, Target};
-use tokio::task::spawn_blocking;
 
 use super::{Answer, Caller, body::Body, endpoints};
 use crate::{forecaster::history_of, json, office::Office};
@@ -66,11 +63,12 @@ pub(super) async fn demand(
     Ok(Json(json::DemandHistory { now: office.consensus.now(), day: spec.day, step: spec.history_step(), history }))
 }
 
-pub(super) async fn forecast(Caller { office, .. }: Caller, Path(name): Path<ServiceName>) -> Answer<json::Forecast> {
+pub(super) async fn forecast(caller: Caller, Path(name): Path<ServiceName>) -> Answer<json::Forecast> {
+    let office = &caller.office;
     let (service, now) = (office.read().await?.service(&name)?.clone(), office.consensus.now());
     let (day_ago, ahead) = (now - service.spec.day, office.outlook.borrow().demand.get(&name).cloned());
     let actual = service.history.range(day_ago..).map(|(&time, &gpus)| json::Sample { time, gpus }).collect();
-    let past = spawn_blocking(move || {
+    let past = caller.compute(move |_| {
         let had_history = service.history.get_min().is_some_and(|&(first, _)| first <= day_ago);
         had_history.then(|| history_of(&service).forecast(day_ago))
     });
@@ -78,7 +76,7 @@ pub(super) async fn forecast(Caller { office, .. }: Caller, Path(name): Path<Ser
         let times = std::iter::successors(Some(forecast.start), |&time| Some(time + forecast.step));
         times.zip(&forecast.bands).map(|(time, band)| json::Band { time, p50: band.p50, p95: band.p95 }).collect()
     };
-    let past = past.await.map_err(io::Error::from)?.as_ref().map_or(Vec::new(), bands);
+    let past = past.await?.as_ref().map_or(Vec::new(), bands);
     Ok(Json(json::Forecast { now, actual, past, ahead: ahead.map_or(Vec::new(), |demand| bands(&demand.forecast)) }))
 }
 

@@ -1,12 +1,11 @@
 //! What a cluster's GPUs did, do and are to do.
 
-use std::{collections::BTreeSet, io};
+use std::collections::BTreeSet;
 
 use axum::{Json, extract::Query};
-use slotwise_model::{ClusterName, Span, Timestamp};
+use slotwise_model::{NodeName, Span, Timestamp};
 use slotwise_planner::live::{Outlook, Reasons};
-use slotwise_state::{Block, Job, Node, Refusal, State};
-use tokio::task::spawn_blocking;
+use slotwise_state::{Block, Job, Node, State};
 
 use super::{Answer, Caller};
 use crate::json::{Bar, Phase, Timeline, TimelineNode, TimelineQuery};
@@ -15,15 +14,12 @@ const REACH_DEFAULT: Span = Span::from_hours(6);
 const NODES_MAX: usize = 512;
 const BARS_MAX: usize = 20_000;
 
-pub(super) async fn show(Caller { office, author }: Caller, Query(query): Query<TimelineQuery>) -> Answer<Timeline> {
+pub(super) async fn show(caller: Caller, Query(query): Query<TimelineQuery>) -> Answer<Timeline> {
+    let office = &caller.office;
     let (state, now, outlook) = (office.read().await?, office.consensus.now(), office.outlook.borrow().clone());
-    let clusters: Vec<ClusterName> = state.clusters().into_iter().cloned().collect();
-    if let Some(unknown) = query.cluster.as_ref().filter(|cluster| !clusters.contains(cluster)) {
-        return Err(Refusal::unknown("cluster", unknown, clusters).into());
-    }
-    let cluster = query.cluster.or_else(|| state.policy().cluster_of(&author.name()).cloned());
+    let (cluster, clusters) = (caller.cluster(&state, query.cluster)?, state.clusters().into_iter().cloned().collect());
     let plan = cluster.as_ref().and_then(|cluster| Some(office.plans.borrow().get(cluster)?.1.clone()));
-    let timeline = spawn_blocking(move || {
+    let timeline = caller.compute(move |_| {
         let is_wanted = |node: &Node| {
             Some(&node.spec.cluster) == cluster.as_ref()
                 && node.spec.gpus > 0
@@ -38,21 +34,22 @@ pub(super) async fn show(Caller { office, author }: Caller, Query(query): Query<
 
         let (shown, reach) =
             (BTreeSet::from_iter(nodes.iter().map(|node| &node.name)), query.reach.unwrap_or(REACH_DEFAULT));
-        let scene = Scene { state: &state, outlook: &outlook, plan: plan.as_ref(), now };
+        let scene = Scene { state: &state, outlook: &outlook, plan: plan.as_ref(), shown, now };
         let recent = state.jobs().values().filter(|job| job.ended_at.is_none_or(|end| end >= now - reach));
         let mut bars: Vec<_> = recent.flat_map(|job| scene.bars_of(job)).collect();
-        bars.retain(|bar| shown.contains(&bar.node) && bar.end >= now - reach && bar.start <= now + reach);
+        bars.retain(|bar| bar.end >= now - reach && bar.start <= now + reach);
         bars.sort_by_key(|bar| (bar.phase, bar.end));
         let bars_left_out = bars.drain(..bars.len().saturating_sub(BARS_MAX)).count();
         Timeline { now, cluster, clusters, nodes, nodes_left_out, bars, bars_left_out }
     });
-    Ok(Json(timeline.await.map_err(io::Error::from)?))
+    Ok(Json(timeline.await?))
 }
 
 struct Scene<'a> {
     state: &'a State,
     outlook: &'a Outlook,
     plan: Option<&'a Reasons>,
+    shown: BTreeSet<&'a NodeName>,
     now: Timestamp,
 }
 
@@ -62,7 +59,7 @@ impl Scene<'_> {
             self.outlook.run_times.get(&job.id).map_or(Span::FOREVER, |&span| span).min(job.spec.contract.time_limit);
         let (mut bars, protection) = (Vec::new(), self.state.protection(job));
         let mut add = |phase, block: &Block, start, protected_until, end| {
-            bars.extend(block.gpus.iter().next().map(|first_gpu| Bar {
+            bars.extend(block.gpus.iter().next().filter(|_| self.shown.contains(&block.node)).map(|first_gpu| Bar {
                 job: job.id,
                 name: job.spec.name.clone(),
                 user: job.owner.clone(),

@@ -1,12 +1,11 @@
 //! Reports from the ledger.
 
-use std::{collections::BTreeMap, io};
+use std::collections::BTreeMap;
 
 use axum::{Json, extract::Query};
 use jiff::{ToSpan, tz::TimeZone};
 use slotwise_model::{Span, Timestamp};
 use slotwise_state::{Refusal, State};
-use tokio::task::spawn_blocking;
 
 use super::{Answer, Caller};
 use crate::json::{ClusterUsage, Period, Usage, UsageQuery, UsageRow};
@@ -14,8 +13,8 @@ use crate::json::{ClusterUsage, Period, Usage, UsageQuery, UsageRow};
 /// A year by the day, or a month by the hour.
 const PERIODS_MAX: usize = 1000;
 
-pub(super) async fn report(Caller { office, .. }: Caller, Query(query): Query<UsageQuery>) -> Answer<Usage> {
-    let (state, now) = (office.read().await?, office.consensus.now());
+pub(super) async fn report(caller: Caller, Query(query): Query<UsageQuery>) -> Answer<Usage> {
+    let (state, now) = (caller.office.read().await?, caller.office.consensus.now());
     let whole_hour =
         |time| start_of(Period::Hour, time).ok_or_else(|| Refusal::invalid("from", "give a time in the past"));
     // The ledger is exact at whole hours and at the present.
@@ -37,12 +36,12 @@ pub(super) async fn report(Caller { office, .. }: Caller, Query(query): Query<Us
         )
         .into());
     }
-    let usage = spawn_blocking(move || {
+    let usage = caller.compute(move |_| {
         let mut usage = Usage { from, to, rows: Vec::new(), clusters: Vec::new() };
         bounds.windows(2).for_each(|period| add_period(&mut usage, &state, period[0], period[1]));
         usage
     });
-    Ok(Json(usage.await.map_err(io::Error::from)?))
+    Ok(Json(usage.await?))
 }
 
 fn add_period(usage: &mut Usage, state: &State, period: Timestamp, end: Timestamp) {

@@ -1,11 +1,17 @@
 //! `slotwise server`: one replica.
 
-use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::Duration};
+use std::{
+    collections::BTreeMap,
+    net::SocketAddr,
+    num::{NonZeroU32, NonZeroUsize},
+    path::PathBuf,
+    time::Duration,
+};
 
 use anyhow::ensure;
 use slotwise_model::{ReplicaName, Span};
-use slotwise_server::{FenceHook, Settings};
-use tokio::runtime::Builder;
+use slotwise_server::{FenceHook, Runtimes, Settings};
+use tokio::runtime::{Builder, Runtime};
 
 use super::{
     agent::{bounded, program},
@@ -54,8 +60,14 @@ pub struct Args {
     #[arg(long, default_value = "1m", value_name = "DURATION", value_parser = bounded)]
     fence_timeout: Duration,
     /// Log entries between snapshots
-    #[arg(long, default_value_t = 10_000, value_name = "N", value_parser = clap::value_parser!(u64).range(10..=1_000_000))]
+    #[arg(long, default_value_t = 50_000, value_name = "N", value_parser = clap::value_parser!(u64).range(10..=1_000_000))]
     snapshot_every: u64,
+    /// The most calls to the API that one user may make in a second
+    #[arg(long, default_value = "20000", value_name = "N")]
+    max_rate: NonZeroU32,
+    /// The most connections to the API. A low limit on open files lowers it
+    #[arg(long, default_value = "8192", value_name = "N")]
+    max_connections: NonZeroUsize,
     #[command(flatten)]
     daemon: Daemon,
 }
@@ -80,6 +92,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         snapshot_every,
         fence_hook,
         fence_timeout,
+        max_rate,
+        max_connections,
         daemon,
     } = args;
     ensure!(
@@ -105,13 +119,15 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         heartbeat: heartbeat.into(),
         snapshot_every,
         fence_hook: fence_hook.map(|program| FenceHook { program, timeout: fence_timeout }),
+        rate_max: max_rate,
+        connections_max: max_connections.get(),
     };
     let raft = Builder::new_multi_thread().worker_threads(2).thread_name("raft").enable_all().build()?;
     let main = Builder::new_multi_thread().enable_all().build()?;
-    let result =
-        main.block_on(async { Ok(slotwise_server::run(settings, raft.handle().clone(), termination()?).await?) });
+    let api = Builder::new_multi_thread().thread_name("api").enable_all().build()?;
+    let runtimes = Runtimes { raft: raft.handle().clone(), api: api.handle().clone() };
+    let result = main.block_on(async { Ok(slotwise_server::run(settings, runtimes, Box::pin(termination()?)).await?) });
     // Whatever was acknowledged is on disk already, so nothing is worth waiting for.
-    main.shutdown_background();
-    raft.shutdown_background();
+    [api, main, raft].into_iter().for_each(Runtime::shutdown_background);
     result
 }

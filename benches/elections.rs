@@ -1,9 +1,6 @@
-//! From killing or pausing the leader to the next acknowledged `slotwise submit`, and whether the same timers hold
-//! needless elections on a busy machine or over slow links.
+//! Whether the timers that make a failover quick hold needless elections on a busy machine, or over slow links.
 //!
-//!     cargo bench -p slotwise --bench failover [-- PROGRAM ARGUMENTS…]
-//!
-//! A program given after `--` is run in between, to measure a peer such as etcd on the same machine in the same minutes.
+//!     cargo bench -p slotwise --bench elections
 
 #[path = "../tests/e2e/plane.rs"]
 mod plane;
@@ -13,7 +10,6 @@ mod user;
 use std::{
     io::{Read, Write},
     net::{Shutdown, TcpListener, TcpStream},
-    process::Command,
     sync::{
         atomic::{AtomicBool, Ordering},
         mpsc,
@@ -23,24 +19,11 @@ use std::{
 };
 
 use plane::Plane;
-use rustix::process::Signal;
 
-const TRIALS: u32 = 15;
 const STEADY_FOR: Duration = Duration::from_secs(60);
 const LINK_DELAY: Duration = Duration::from_millis(25);
 
 fn main() {
-    for (name, signal) in [("killed", Signal::KILL), ("paused", Signal::STOP)] {
-        let mut times = failovers(signal);
-        times.sort();
-        let [least, median, most] = [0, times.len() / 2, times.len() - 1].map(|index| times[index].as_millis());
-        println!("leader {name}: median {median} ms, from {least} to {most}, of {TRIALS}");
-    }
-    let peer: Vec<_> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
-    if let [program, arguments @ ..] = &peer[..] {
-        assert!(Command::new(program).args(arguments).status().unwrap().success());
-    }
-
     let (cores, done) = (thread::available_parallelism().unwrap(), AtomicBool::new(false));
     thread::scope(|scope| {
         (0..cores.get()).for_each(|_| {
@@ -54,23 +37,6 @@ fn main() {
         done.store(true, Ordering::Relaxed);
     });
     println!("links delayed by {LINK_DELAY:?} each way: {}", steady(over_slow_links()));
-}
-
-fn failovers(signal: Signal) -> Vec<Duration> {
-    let mut plane = Plane::start(1, 8);
-    let trial = |trial| {
-        plane.until_replicated();
-        // Each at another phase of the heartbeat.
-        thread::sleep(Duration::from_secs(1) + Duration::from_millis(37) * trial);
-        let leader = plane.leader();
-        let began = Instant::now();
-        plane.signal(&leader, signal);
-        plane.submit("", "true");
-        let took = began.elapsed();
-        plane.restart(&leader);
-        took
-    };
-    (0..TRIALS).map(trial).collect()
 }
 
 /// Runs jobs one after another, and counts the terms that pass.

@@ -1,0 +1,90 @@
+//! The connections over which the leader reads nodes' output. An agent opens one when it is asked to, and an idle one is
+//! closed, so a node costs a replica one connection and a failover costs no handshake.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+
+use slotwise_model::NodeName;
+use slotwise_rpc::NodeOutputClient;
+use tarpc::client::RpcError;
+use tokio::{
+    sync::{OwnedSemaphorePermit, watch},
+    time::timeout,
+};
+
+use crate::{bells::Subject, office::Office};
+
+/// Long enough for an agent to restart, or to find a new leader.
+pub(crate) const NODE_PATIENCE: Duration = Duration::from_secs(5);
+/// The word may have gone down a connection that the agent has left.
+const ASK_AGAIN_AFTER: Duration = Duration::from_millis(500);
+const IDLE_MAX: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(crate) struct OutputLines {
+    open: watch::Sender<BTreeMap<NodeName, Line>>,
+    wanted: Mutex<BTreeSet<NodeName>>,
+}
+
+struct Line {
+    client: NodeOutputClient,
+    used: Mutex<Instant>,
+    _place: OwnedSemaphorePermit,
+}
+
+impl OutputLines {
+    pub fn keep(&self, node: NodeName, client: NodeOutputClient, place: OwnedSemaphorePermit) {
+        let line = Line { client, used: Mutex::new(Instant::now()), _place: place };
+        self.open.send_modify(|lines| drop(lines.insert(node, line)));
+    }
+
+    /// Calls in flight are finished first.
+    pub fn close(&self, node: &NodeName) {
+        self.open.send_modify(|lines| drop(lines.remove(node)));
+    }
+
+    pub fn close_idle(&self) {
+        self.open.send_if_modified(|lines| {
+            lines.retain(|_, line| line.used.lock().unwrap().elapsed() < IDLE_MAX);
+            false
+        });
+    }
+
+    /// Whether the node is to be told to open one. It is told once.
+    pub fn take_wish(&self, node: &NodeName) -> bool {
+        self.wanted.lock().unwrap().remove(node)
+    }
+}
+
+impl Office {
+    /// Unset if the node's agent does not answer.
+    pub async fn ask_node<T, Reply: Future<Output = Result<T, RpcError>>>(
+        &self,
+        node: &NodeName,
+        call: impl Fn(NodeOutputClient) -> Reply,
+    ) -> Option<T> {
+        let (mut lines, mut first_failure) = (self.output_lines.open.subscribe(), None);
+        let mut asked: Option<Instant> = None;
+        loop {
+            let client = lines.borrow_and_update().get(node).map(|line| {
+                *line.used.lock().unwrap() = Instant::now();
+                line.client.clone()
+            });
+            if let Some(client) = client
+                && let Ok(answer) = call(client).await
+            {
+                return Some(answer);
+            } else if first_failure.get_or_insert_with(Instant::now).elapsed() > NODE_PATIENCE {
+                return None;
+            } else if asked.is_none_or(|at| at.elapsed() >= ASK_AGAIN_AFTER) {
+                asked = Some(Instant::now());
+                self.output_lines.wanted.lock().unwrap().insert(node.clone());
+                self.bells.ring(&Subject::Node(node.clone()));
+            }
+            let _ = timeout(ASK_AGAIN_AFTER, lines.changed()).await;
+        }
+    }
+}
