@@ -63,11 +63,12 @@ impl Plane {
 
     /// Has the API use TLS, as it does anywhere off loopback. Returns the authority that the client trusted before.
     pub fn use_https(&mut self) -> toml::Value {
-        let own = rcgen::generate_simple_self_signed([self.ip.clone()]).unwrap();
-        self.write("api.pem", &(own.cert.pem() + &own.signing_key.serialize_pem()));
+        let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+let own = rcgen::CertificateParams::new([self.ip.clone()]).unwrap().self_signed(&key).unwrap().pem();
+        self.write("api.pem", &format!("{own}{}", key.serialize_pem()));
         self.replica_flags += "--api-certificate api.pem --api-key api.pem ";
         let mut config: toml::Table = self.read("client.toml").replace("http:", "https:").parse().unwrap();
-        let internal = config.insert("authority".into(), own.cert.pem().into()).unwrap();
+        let internal = config.insert("authority".into(), own.into()).unwrap();
         self.write("client.toml", &config.to_string());
         internal
     }

@@ -94,7 +94,7 @@ impl Hierarchy {
         let leaf = own.join("agent");
         let (home, base) = if own.ends_with("agent") {
             (own.clone(), own.parent()?.into())
-        } else if alone && fs::create_dir_all(&leaf).and_then(|()| join(&leaf)).is_ok() {
+        } else if alone && fs::create_dir_all(&leaf).and_then(|()| join(&leaf, true)).is_ok() {
             (leaf, own)
         } else {
             (own.clone(), own)
@@ -111,8 +111,9 @@ impl Hierarchy {
     }
 }
 
-fn join(cgroup: &Path) -> io::Result<()> {
-    fs::write(cgroup.join("cgroup.procs"), "0")
+/// To move a whole process, the kernel waits some 10 ms for every core. Under v1 the calling thread can move alone.
+fn join(cgroup: &Path, v2: bool) -> io::Result<()> {
+    fs::write(cgroup.join(if v2 { "cgroup.procs" } else { "tasks" }), "0")
 }
 
 impl Confinement {
@@ -149,9 +150,9 @@ impl Confinement {
 
     /// What is spawned in `work` is inside from its first instruction.
     pub fn inside<T>(&self, work: impl FnOnce() -> T) -> io::Result<T> {
-        let result = self.each().try_for_each(|(_, cgroup)| join(&cgroup)).map(|()| work());
+        let result = self.each().try_for_each(|(hierarchy, cgroup)| join(&cgroup, hierarchy.v2)).map(|()| work());
         // A shim that could not leave would be no worse off than its job.
-        self.each().for_each(|(hierarchy, _)| drop(join(&hierarchy.home)));
+        self.each().for_each(|(hierarchy, _)| drop(join(&hierarchy.home, hierarchy.v2)));
         result
     }
 

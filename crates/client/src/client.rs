@@ -57,6 +57,8 @@ pub struct Client {
     wider_http: OnceLock<Option<reqwest::Client>>,
     /// The address that last led.
     leader: Mutex<String>,
+    /// One slow call asks the other replicas for all. Were each to dial them, that would make the rest slower still.
+    asking: tokio::sync::Mutex<()>,
     /// That of the file, until a login is renewed.
     token: Mutex<Token>,
     /// Set for a command that waits for a job. Having once been answered, it outlasts any outage.
@@ -86,7 +88,7 @@ impl Client {
     pub fn new(config: Config) -> anyhow::Result<Self> {
         let http = builder().tls_certs_only(config.authorities().unwrap_or_default()).build()?;
         let (leader, token) = (Mutex::new(config.replicas[0].clone()), Mutex::new(config.token.clone()));
-        Ok(Self { config, http, wider_http: OnceLock::new(), leader, token, patient: false, answered: false.into() })
+        Ok(Self { config, http, wider_http: OnceLock::new(), asking: Default::default(), leader, token, patient: false, answered: false.into() })
     }
 
     pub fn patient(self) -> Self {
@@ -117,6 +119,10 @@ impl Client {
     /// A call whose success has nothing to say.
     pub async fn order(&self, path: &str, body: &impl Serialize) -> anyhow::Result<()> {
         Ok(self.post::<json::Done>(path, body).await.map(drop)?)
+    }
+
+    pub async fn delete(&self, path: &str) -> anyhow::Result<()> {
+        Ok(self.call::<json::Done>(Method::DELETE, path, |request| request).await.map(drop)?)
     }
 
     /// However often this has to be sent, `key` makes it one job.
@@ -209,7 +215,13 @@ impl Client {
             };
             let second_opinion = async {
                 sleep(SECOND_OPINION_AFTER).await;
-                self.find_leader(Some(&target)).await
+                let _asking = self.asking.lock().await;
+                let known = self.leader.lock().unwrap().clone();
+                if known == target {
+ let found = self.find_leader(Some(&target)).await;
+ *self.leader.lock().unwrap() = found;
+}
+self.leader.lock().unwrap().clone()
             };
             let leader = tokio::select! {
                 leader = second_opinion => Some(leader),

@@ -7,7 +7,7 @@ use std::{
     collections::BTreeMap,
     fs::{self, File},
     io,
-    ops::RangeBounds,
+    ops::{Range, RangeBounds},
     panic::catch_unwind,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, mpsc},
@@ -51,8 +51,24 @@ pub(crate) struct Header {
 
 struct Contents {
     header: Header,
-    /// Each with its size on disk.
-    entries: BTreeMap<u64, (LogEntry, usize)>,
+    entries: BTreeMap<u64, Kept>,
+}
+
+struct Kept {
+    entry: LogEntry,
+    /// Where its record would lie, if all since this process began were laid end to end.
+    bytes: Range<usize>,
+}
+
+impl Contents {
+    fn end(&self) -> usize {
+        self.entries.last_key_value().map_or(0, |(_, last)| last.bytes.end)
+    }
+
+    fn push(&mut self, entry: LogEntry, bytes: usize) {
+        let start = self.end();
+        self.entries.insert(entry.id.index, Kept { entry, bytes: start..start + bytes });
+    }
 }
 
 #[derive(Clone)]
@@ -94,7 +110,8 @@ impl Log {
 
     /// The size of the entries after `index`.
     pub fn bytes_after(&self, index: u64) -> usize {
-        self.contents.lock().unwrap().entries.range(index + 1..).map(|(_, (_, bytes))| bytes).sum()
+        let contents = self.contents.lock().unwrap();
+contents.entries.range(index + 1..).next().map_or(0, |(_, first)| contents.end() - first.bytes.start)
     }
 
     fn change(&self, in_memory: impl FnOnce(&mut Contents), on_disk: Write) -> io::Result<()> {
@@ -122,9 +139,9 @@ pub(crate) fn commands_after(folder: &Path, index: Option<u64>) -> Result<Vec<Pr
     if header.purged.map(|id| id.index) > index {
         return Err(Failure::damaged(folder, "its snapshot is missing, or older than its log needs"));
     }
-    let later = entries.into_values().filter(|(entry, _)| Some(entry.id.index) > index);
+    let later = entries.into_values().map(|kept| kept.entry).filter(|entry| Some(entry.id.index) > index);
     Ok(later
-        .filter_map(|(entry, _)| if let Payload::Command(command) = entry.payload { Some(command) } else { None })
+        .filter_map(|entry| if let Payload::Command(command) = entry.payload { Some(command) } else { None })
         .collect())
 }
 
@@ -150,8 +167,7 @@ fn read_trustingly(path: &Path) -> Result<(Database, Contents), Failure> {
     let unreadable = |cause| Failure::unreadable(path, cause);
     let mut contents = Contents { header: codec::from_record(&header).map_err(unreadable)?, entries: BTreeMap::new() };
     for record in records {
-        let entry: LogEntry = codec::from_record(&record).map_err(unreadable)?;
-        contents.entries.insert(entry.id.index, (entry, record.len()));
+        contents.push(codec::from_record(&record).map_err(unreadable)?, record.len());
     }
     Ok((database, contents))
 }
@@ -216,22 +232,19 @@ impl Writer {
 }
 
 impl RaftLogReader<Types> for Log {
-    async fn try_get_log_entries<Range: RangeBounds<u64>>(&mut self, range: Range) -> io::Result<Vec<RaftEntry>> {
+    async fn try_get_log_entries<Indexes: RangeBounds<u64>>(&mut self, range: Indexes) -> io::Result<Vec<RaftEntry>> {
         let contents = self.contents.lock().unwrap();
         let from_start = contents.entries.range((range.start_bound(), std::ops::Bound::Unbounded));
         Ok(from_start
-            .take_while(|(index, _)| range.contains(index))
-            .map(|(_, (entry, _))| entry.clone().into())
+            .take_while(|(index, _)| range.contains(index)).map(|(_, kept)| kept.entry.clone().into())
             .collect())
     }
 
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<RaftEntry>> {
-        let (contents, mut taken) = (self.contents.lock().unwrap(), 0);
-        let batch = contents.entries.range(start..end.max(start)).take_while(|(_, (_, bytes))| {
-            taken += bytes;
-            taken - bytes < BATCH_BYTES_MAX
-        });
-        Ok(batch.map(|(_, (entry, _))| entry.clone().into()).collect())
+        let (contents, mut first) = (self.contents.lock().unwrap(), None);
+        let wanted = contents.entries.range(start..end.max(start)).map(|(_, kept)| kept);
+        let batch = wanted.take_while(|kept| kept.bytes.start - *first.get_or_insert(kept.bytes.start) < BATCH_BYTES_MAX);
+        Ok(batch.map(|kept| kept.entry.clone().into()).collect())
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<RaftVote>> {
@@ -244,7 +257,7 @@ impl RaftLogStorage<Types> for Log {
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
         let contents = self.contents.lock().unwrap();
-        let (last, purged) = (contents.entries.values().next_back().map(|(entry, _)| entry.id), contents.header.purged);
+        let (last, purged) = (contents.entries.values().next_back().map(|kept| kept.entry.id), contents.header.purged);
         Ok(LogState { last_purged_log_id: purged.map(Into::into), last_log_id: last.or(purged).map(Into::into) })
     }
 
@@ -276,10 +289,10 @@ impl RaftLogStorage<Types> for Log {
         for entry in entries {
             let entry = LogEntry::from(&entry);
             let (index, record) = (entry.id.index, codec::to_record(&entry));
-            in_memory.push((index, (entry, record.len())));
+            in_memory.push((entry, record.len()));
             records.push((index, record));
         }
-        self.change(|contents| contents.entries.extend(in_memory), Write::Append(records, flushed))
+        self.change(|contents| in_memory.into_iter().for_each(|(entry, bytes)| contents.push(entry, bytes)), Write::Append(records, flushed))
     }
 
     async fn truncate_after(&mut self, last: Option<RaftLogId>) -> io::Result<()> {
@@ -290,7 +303,10 @@ impl RaftLogStorage<Types> for Log {
     async fn purge(&mut self, up_to: RaftLogId) -> io::Result<()> {
         let in_memory = |contents: &mut Contents| {
             contents.header.purged = Some(up_to.into());
-            contents.entries = contents.entries.split_off(&(up_to.index + 1));
+            let kept = contents.entries.split_off(&(up_to.index + 1));
+            // Freeing so many takes longer than a heartbeat may wait.
+            let purged = std::mem::replace(&mut contents.entries, kept);
+            tokio::task::spawn_blocking(|| drop(purged));
         };
         self.change(in_memory, Write::Purge(up_to.into()))
     }

@@ -60,7 +60,7 @@ pub struct Authority {
 
 impl Authority {
     pub fn generate() -> io::Result<Self> {
-        let key = KeyPair::generate().map_err(io::Error::other)?;
+        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(io::Error::other)?;
         let params = own_params(&key);
         let certificate = Certificate(params.self_signed(&key).map_err(io::Error::other)?.der().to_vec());
         Ok(Self { issuer: Issuer::new(params, key), certificate })
