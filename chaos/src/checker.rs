@@ -105,7 +105,7 @@ pub fn check(history: &History) -> Option<Verdict> {
         }
         verdict.check_attempts(id, job, request, &trials);
     }
-    for run in runs.into_values().flatten() {
+    for run in runs.into_values().flatten().filter(|run| history.must_account_for(run.start)) {
         verdict.breach(2, format!("{run} ran, and the control plane knows nothing of it"));
     }
     Some(verdict)
@@ -210,7 +210,8 @@ impl Verdict {
 
     /// Every SIGTERM needs a cause that the promises allow, and so does an attempt that was given up before it ran.
     fn check_stops(&mut self, trial: &Trial) {
-        let first_stop = trial.runs.iter().filter_map(|run| run.stopped).min();
+        let is_judged = |&at: &Timestamp| trial.attempt.reason.is_some() || trial.history.must_account_for(at);
+        let first_stop = trial.runs.iter().filter_map(|run| run.stopped).min().filter(is_judged);
         let Some(at) = first_stop.or(trial.attempt.reason.as_ref().map(|_| Timestamp::NEVER)) else { return };
         if trial.had_cause_to_stop(at) {
             self.tally.preemptions += usize::from(first_stop.is_some() && trial.is_said_to_be_preempted());
@@ -231,7 +232,11 @@ impl Verdict {
         let failed: Vec<_> = runs.iter().filter(|run| run.failed()).collect();
         self.tally.gangs += usize::from(is_gang && !runs.is_empty());
         self.tally.rank_failures += usize::from(is_gang && !failed.is_empty());
-        if let (Some(failed), Some(left)) = (failed.first(), runs.iter().find(|run| run.stopped.or(run.end).is_none()))
+        // Until a run has settled, the news of the failure or the order to stop may be on its way.
+        let is_ignored = attempt.reason.is_none() && attempt.ranks.iter().any(|it| it.exit_code.unwrap_or(0) != 0);
+        if (trial.history.settled || is_ignored)
+            && let Some(failed) = failed.first()
+            && let Some(left) = runs.iter().find(|run| run.stopped.or(run.end).is_none())
         {
             self.breach(4, format!("{failed} failed, and rank {} was never stopped", left.rank));
         }

@@ -80,6 +80,7 @@ impl Drill {
             let moved = demand(&format!("{to} leads, and runs a new job"), PATIENCE, self.transfer(from, to)).await;
             failures.extend(moved.err().map(|error| format!("{error:#}")));
         }
+        let asked_at = now();
         let jobs = try_join_all(self.witness.acknowledged().into_iter().map(|id| self.witness.client.job(id))).await?;
         let executions =
             try_join_all(jobs.iter().map(|job| stand_in::executions(&self.witness.client, job))).await?.concat();
@@ -88,7 +89,7 @@ impl Drill {
             request.protection =
                 jobs.iter().find(|job| job.name == request.name).map_or(Span::ZERO, |job| job.protection);
         }
-        self.witness.conclude(jobs);
+        self.witness.conclude(asked_at, jobs);
         Ok(History { executions, failures, ..self.witness.history.borrow().clone() })
     }
 

@@ -2,6 +2,7 @@
 
 use std::{cell::RefCell, collections::BTreeSet, fs, time::Duration};
 
+use anyhow::Context;
 use fastrand::Rng;
 use rustix::{io::Errno, process::Signal};
 use slotwise_model::Span;
@@ -13,12 +14,12 @@ use tokio::{
 
 use crate::{
     history::{Blow, now},
-    network::{Impairment, Network},
+    network::{Impairment, Network, Way},
     preload::Preload,
     sandbox::{LOG, REPLICAS, Sandbox, node_name, replica_name},
     scenario::{Direction, Fault, Kind, Target, Turn},
     traffic::{CLUSTERS, EAST, GPUS},
-    witness::{Witness, until, until_replicated},
+    witness::{Witness, demand, until, until_replicated},
 };
 
 /// While another fault keeps the quorum away for longer, the last leader stands in.
@@ -40,26 +41,34 @@ impl<'a> Dealer<'a> {
     }
 
     /// Returns once it has healed, and a write has been acknowledged. A fault that finds no target is not recorded.
-    pub async fn deal(&self, turn: Turn<'_>) -> anyhow::Result<()> {
+    ///
+    /// Each thing that it waits for may take `limit`.
+    pub async fn deal(&self, turn: Turn<'_>, limit: Span) -> anyhow::Result<()> {
         let (fault, mut rng) = (turn.fault, Rng::with_seed(turn.seed));
-        let _one_wipe_at_a_time = if fault.kind == Kind::Wipe { Some(self.until_wipe_is_safe().await?) } else { None };
+        let _one_wipe_at_a_time = if fault.kind == Kind::Wipe {
+            let safe = demand("all replicas vote and are up to date", limit, self.until_wipe_is_safe()).await;
+            Some(safe.context("between one wipe and the next")?)
+        } else {
+            None
+        };
         let leader = self.find_leader().await;
         let Some(blow) = self.aim(fault, leader, &mut rng) else { return Ok(()) };
         let index = self.witness.history.borrow().blows.len();
         self.witness.history.borrow_mut().blows.push(blow.clone());
         let record = |change: &dyn Fn(&mut Blow)| change(&mut self.witness.history.borrow_mut().blows[index]);
         let strike = async {
-            self.strike(fault, &blow, turn.lasts.into(), &mut rng).await?;
+            demand(end_of(fault.kind), limit, self.strike(fault, &blow, turn.lasts.into(), &mut rng)).await?;
             record(&|blow| blow.healed = now());
             anyhow::Ok(())
         };
         let write = async {
-            self.witness.send(0).await?;
+            demand("a write is acknowledged", limit, self.witness.send(0)).await?;
             record(&|blow| blow.answered = Some(now()));
             Ok(())
         };
         // In this order, so that the write cannot get in before the fault.
-        tokio::try_join!(biased; strike, write)?;
+        tokio::try_join!(biased; strike, write)
+            .with_context(|| format!("the {} fault on {}", fault.kind, blow.targets.join(", ")))?;
         let successor = self.find_leader().await;
         record(&|blow| blow.leaders[1] = successor.clone());
         Ok(())
@@ -85,16 +94,16 @@ impl<'a> Dealer<'a> {
     }
 
     fn aim(&self, fault: &Fault, leader: String, rng: &mut Rng) -> Option<Blow> {
-        let needs_a_process = !matches!(fault.kind, Kind::Partition | Kind::Delay | Kind::GpuFault | Kind::Wipe);
+        let needs_a_process = !fault.kind.is_on_network() && !matches!(fault.kind, Kind::GpuFault | Kind::Wipe);
         let mut targets = choose(&fault.on, &leader, &[], rng);
         targets.retain(|name| !needs_a_process || self.sandbox.pid(name).is_some());
-        let from = match (&fault.from, fault.kind) {
-            (Some(from), _) => choose(from, &leader, &targets, rng),
-            (None, Kind::Partition | Kind::Delay) => {
+        let from = match &fault.from {
+            Some(from) => choose(from, &leader, &targets, rng),
+            None if fault.kind.is_on_network() => {
                 let is_linked = |name: &&String| targets.iter().any(|target| self.are_linked(name, target));
                 self.sandbox.names().filter(|name| !targets.contains(name)).filter(is_linked).cloned().collect()
             }
-            (None, _) => Vec::new(),
+            None => Vec::new(),
         };
         let gpu = fault.xid.map(|_| rng.u32(..GPUS));
         let details = [
@@ -107,11 +116,7 @@ impl<'a> Dealer<'a> {
         let (detail, leaders) =
             (details.into_iter().flatten().collect::<Vec<_>>().join(", "), [leader.clone(), leader]);
         let blow = Blow { from, gpu, detail, leaders, ..Blow::new(fault.kind, targets, now()) };
-        let hits = if matches!(fault.kind, Kind::Partition | Kind::Delay) {
-            self.ways(&blow, None).len()
-        } else {
-            blow.targets.len()
-        };
+        let hits = if fault.kind.is_on_network() { self.ways(&blow, None).len() } else { blow.targets.len() };
         (hits > 0).then_some(blow)
     }
 
@@ -121,7 +126,7 @@ impl<'a> Dealer<'a> {
             .any(|&(from, to)| self.sandbox.detours.contains_key(&(from.into(), to.into())))
     }
 
-    fn ways(&self, blow: &Blow, direction: Option<Direction>) -> BTreeSet<(String, String)> {
+    fn ways(&self, blow: &Blow, direction: Option<Direction>) -> BTreeSet<Way> {
         let pairs = blow.targets.iter().flat_map(|target| blow.from.iter().map(move |other| (target, other)));
         let both = pairs
             .filter(|(target, other)| self.are_linked(target, other))
@@ -211,6 +216,17 @@ impl<'a> Dealer<'a> {
         sleep_until(healing).await;
         pids.iter().for_each(|&pid| self.preload.clear(fault, pid));
         Ok(())
+    }
+}
+
+/// What [`Dealer::strike`] waits for, besides the clock.
+fn end_of(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Restart => "each target has a new process",
+        Kind::Wipe => "the replica's process has gone",
+        Kind::FullDisk => "the order to undrain is acknowledged",
+        Kind::GpuFault => "the orders to raise the XID and to undrain are acknowledged",
+        Kind::Kill | Kind::Pause | Kind::Partition | Kind::Delay | Kind::ClockSkew | Kind::Transfer => "it has healed",
     }
 }
 

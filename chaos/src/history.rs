@@ -19,12 +19,23 @@ pub struct History {
     pub requests: Vec<Request>,
     /// What the control plane said of each job at the end. Unset if it did not answer.
     pub told: Option<BTreeMap<JobId, Told>>,
+    /// When it was asked for that. Unset if nothing could happen between the question and the reading of the notes.
+    pub asked_at: Option<Timestamp>,
+    /// Read after `told`, so these have all that it speaks of.
     pub executions: Vec<Execution>,
     pub blows: Vec<Blow>,
     /// Every job was seen to end, and every GPU to be free.
     pub settled: bool,
     /// What was demanded of the control plane in vain, and its processes' own failures.
     pub failures: Vec<String>,
+}
+
+impl History {
+    /// Whether `told` has to account for what a job noted at this time. In a run that did not settle, jobs go on
+    /// starting and stopping after the question.
+    pub(crate) fn must_account_for(&self, noted: Timestamp) -> bool {
+        self.settled || self.asked_at.is_none_or(|asked| noted < asked)
+    }
 }
 
 /// One job, as its client saw it.

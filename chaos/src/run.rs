@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 use crate::{
     checker::{FINISHED_MIN, REPEATS_MIN},
     faults::Dealer,
-    history::History,
+    history::{History, now},
     network::Network,
     preload::Preload,
     sandbox::{LOG, Layout, Sandbox, replica_name},
@@ -31,7 +31,7 @@ const START_TIMEOUT: Span = Span::from_secs(5);
 /// On a slow machine the schedule falls behind. Past this, what is left of it is dropped.
 const OVERRUN_MAX: Span = Span::from_secs(3);
 /// Each may take all of the patience, and no job that should outlast the run may end meanwhile.
-const DEMANDS_IN_TURN: u32 = 7;
+const DEMANDS_IN_TURN: u32 = 8;
 
 /// Runs in `folder`, which has to be empty. Nothing comes of a run that `stop` cuts short.
 pub async fn run(
@@ -66,7 +66,9 @@ pub async fn run(
     let busy: i64 = turns.iter().map(|turn| (turn.gap + turn.lasts).as_millis()).sum();
     let planned = Span::from_millis(busy / i64::from(scenario.at_once)) + OVERRUN_MAX;
     let longest = turns.iter().map(|turn| turn.gap + turn.lasts).max().unwrap_or_default();
-    let endless = (0..DEMANDS_IN_TURN).fold(WARM_UP_PATIENCE + planned + longest, |sum, _| sum + scenario.patience);
+    // The last fault may be a wipe that has to wait for another.
+    let dealing = planned + longest + longest;
+    let endless = (0..DEMANDS_IN_TURN).fold(WARM_UP_PATIENCE + dealing, |sum, _| sum + scenario.patience);
     let play = Play {
         scenario,
         seed,
@@ -160,8 +162,7 @@ impl Play<'_> {
         let hands = (0..self.scenario.at_once).map(async |_| {
             while let Some(&turn) = next() {
                 sleep(turn.gap.into()).await;
-                let limit = turn.lasts + self.scenario.patience;
-                demand("a write is acknowledged after a fault", limit, self.dealer.deal(turn)).await?;
+                self.dealer.deal(turn, turn.lasts + self.scenario.patience).await?;
             }
             anyhow::Ok(())
         });
@@ -222,12 +223,12 @@ impl Play<'_> {
     }
 
     async fn collect(&self) -> anyhow::Result<()> {
-        let mut jobs = Vec::new();
+        let (asked_at, mut jobs) = (now(), Vec::new());
         for service in [None, Some(SERVICE.parse()?)] {
             let filter = JobFilter { all: true, service, ..JobFilter::default() };
             jobs.extend(self.witness.client.jobs(filter).await?);
         }
-        self.witness.conclude(jobs);
+        self.witness.conclude(asked_at, jobs);
         Ok(())
     }
 

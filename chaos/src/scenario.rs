@@ -190,7 +190,7 @@ impl Fault {
     /// The first field that is wrong, and its cure.
     fn mistake(&self) -> Option<(&'static str, &'static str)> {
         let Self { kind, on, lasts, from, direction, flap, by, xid } = self;
-        let on_network = matches!(kind, Kind::Partition | Kind::Delay);
+        let on_network = kind.is_on_network();
         let within = |span: &Option<Span>, most| span.is_none_or(|span| (Span::from_millis(10)..=most).contains(&span));
         let skew = Span::from_secs(1)..=Span::from_days(1);
         let rules = [
@@ -217,6 +217,13 @@ impl Fault {
             (xid.is_some() == (*kind == Kind::GpuFault), "xid", "a GPU fault needs it, and nothing else takes it"),
         ];
         rules.into_iter().find(|(holds, ..)| !holds).map(|(_, field, cure)| (field, cure))
+    }
+}
+
+impl Kind {
+    /// It strikes the links between its targets and others, and no process.
+    pub(crate) fn is_on_network(self) -> bool {
+        matches!(self, Self::Partition | Self::Delay)
     }
 }
 

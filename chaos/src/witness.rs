@@ -111,8 +111,11 @@ impl Witness {
         request.ended_as = request.ended_as.or(Some(job.state).filter(|state| state.has_ended()));
     }
 
-    pub fn conclude(&self, jobs: Vec<json::Job>) {
-        self.history.borrow_mut().told = Some(jobs.into_iter().map(|job| (job.id, Told::from(job))).collect());
+    /// The jobs' notes have to be read after `jobs` came.
+    pub fn conclude(&self, asked_at: Timestamp, jobs: Vec<json::Job>) {
+        let mut history = self.history.borrow_mut();
+        history.asked_at = Some(asked_at);
+        history.told = Some(jobs.into_iter().map(|job| (job.id, Told::from(job))).collect());
     }
 }
 

@@ -123,6 +123,47 @@ fn a_gang_needs_every_rank_to_succeed_and_one_to_fail() {
     assert!(broken(gang(failed, JobState::Failed), |_| ()).contains(&4));
 }
 
+/// The run gives up while job 1 runs, and the control plane is asked at 5 s.
+fn give_up(history: &mut History) {
+    (history.settled, history.asked_at) = (false, Some(Timestamp::from_millis(5000)));
+    let ranks = &mut history.told.as_mut().unwrap().get_mut(&ID).unwrap().attempts[0].ranks;
+    ranks.iter_mut().filter(|rank| rank.exit_code == Some(0)).for_each(|rank| rank.exit_code = None);
+}
+
+#[test]
+fn a_run_that_gave_up_holds_against_the_control_plane_only_what_was_noted_before_it_was_asked() {
+    let noted = |note: &str| {
+        broken(history(&format!("started 1000 1 1 0 a 0\n{note}"), JobState::Running, None, &[0]), give_up)
+    };
+    assert!(noted("started 5000 2 1 0 a 1").is_empty());
+    assert_eq!(noted("started 4999 2 1 0 a 1"), [2]);
+    assert!(noted("stopped 5000 1 1 0 a 0").is_empty());
+    assert_eq!(noted("stopped 4999 1 1 0 a 0"), [1]);
+    // The notes alone show this one, however late.
+    assert_eq!(noted("started 6000 2 1 0 a 0\n0 7000 1 1 0 a 0"), [3]);
+
+    let lost = broken(history("started 6000 1 1 0 a 0", JobState::Running, None, &[0]), |it| {
+        give_up(it);
+        it.told = Some(BTreeMap::new());
+    });
+    assert_eq!(lost, [2]);
+}
+
+#[test]
+fn nothing_may_start_after_a_run_has_settled() {
+    let late = history(&format!("{FINISHED}\nstarted 6000 2 1 0 a 1"), JobState::Succeeded, None, &[0]);
+    assert_eq!(broken(late, |it| it.asked_at = Some(Timestamp::from_millis(5000))), [2]);
+}
+
+#[test]
+fn in_a_run_that_gave_up_a_gang_may_outlive_a_rank_unless_the_failure_is_known_and_ignored() {
+    let notes = "started 1000 1 1 0 a 0\nstarted 1000 1 1 1 b 0\n7 2000 1 1 0 a 0";
+    let gang = |reason, codes| broken(history(notes, JobState::Running, reason, codes), give_up);
+    assert!(gang(None, &[0, 0]).is_empty());
+    assert!(gang(Some("rank 0 on a exited with code 7"), &[7, 0]).is_empty());
+    assert_eq!(gang(None, &[7, 0]), [4]);
+}
+
 #[test]
 fn a_large_job_that_later_ones_keep_passing_is_starved() {
     let passed_by = |count| {
