@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use nix::unistd::{Group, Uid, User, getgrouplist};
+use nix::unistd::{Group, Uid, User};
 use slotwise_model::{Principal, UserName};
 use slotwise_rpc::{Declined, Session, within};
 use tokio::{
@@ -24,7 +24,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::agent::Agent;
+use crate::{agent::Agent, unix_user::groups_of};
 
 const LOGINS_AT_ONCE_MAX: usize = 16;
 /// Long enough for an election, or for a slow directory server.
@@ -86,8 +86,7 @@ fn look_up(uid: Uid) -> Result<(UserName, BTreeSet<Principal>), String> {
     let unknown = format!("this machine knows no user with id {uid}");
     let user = User::from_uid(uid).map_err(|cause| format!("{unknown}: {cause}"))?.ok_or(unknown)?;
     let name: UserName = user.name.parse().map_err(|error| format!("{error}"))?;
-    let gids = getgrouplist(&std::ffi::CString::new(user.name).expect("a name has no NUL"), user.gid);
-    let gids = gids.map_err(|cause| format!("cannot list the groups of {name}: {cause}"))?;
+    let gids = groups_of(&user).map_err(|cause| format!("cannot list the groups of {name}: {cause}"))?;
     let groups = gids.into_iter().filter_map(|gid| format!("@{}", Group::from_gid(gid).ok()??.name).parse().ok());
     Ok((name, groups.collect()))
 }

@@ -22,6 +22,11 @@ pub(crate) struct UnixUser {
     pub home: Option<PathBuf>,
 }
 
+/// Through NSS, with the primary group among them. This may block.
+pub(crate) fn groups_of(user: &User) -> io::Result<Vec<nix::unistd::Gid>> {
+    Ok(getgrouplist(&CString::new(user.name.as_str())?, user.gid)?)
+}
+
 impl UnixUser {
     /// Through NSS, so LDAP and SSSD users count. This may block.
     pub fn of(owner: &UserName, run_as: RunAs) -> io::Result<Self> {
@@ -32,7 +37,7 @@ impl UnixUser {
         if user.uid.is_root() && !allow_root {
             return Err(io::Error::other("jobs may not run as root, unless the agent has --allow-root"));
         }
-        let groups = getgrouplist(&CString::new(user.name)?, user.gid)?;
+        let groups = groups_of(&user)?;
         let gid = |gid: nix::unistd::Gid| Gid::from_raw(gid.as_raw());
         let (uid, groups) = (Uid::from_raw(user.uid.as_raw()), groups.into_iter().map(gid).collect());
         Ok(Self { uid, gid: gid(user.gid), groups, home: Some(user.dir) })
