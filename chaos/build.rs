@@ -2,7 +2,7 @@
 
 use std::{env, fs, path::Path, process::Command};
 
-const SOURCE: &str = "preload/src/lib.rs";
+const SOURCE: &str = "preload/lib.rs";
 
 fn main() {
     println!("cargo::rerun-if-changed={SOURCE}");

@@ -8,6 +8,7 @@
 //! | `errno-PID` | flushing a file to disk fails with this error |
 //! | `die-PID` | SIGKILL at this step from now; each flush and each spawn is two steps, one before it and one after |
 
+#![allow(unsafe_code, reason = "it stands between a process and libc")]
 #![allow(clippy::missing_safety_doc, reason = "each function has the contract of the one in libc that it stands for")]
 
 use std::{
