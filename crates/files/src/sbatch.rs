@@ -39,14 +39,16 @@ pub struct BatchScript {
     source: Source,
 }
 
-/// By its extension, or by a directive near its top.
+/// By its extension, or by a directive near its top. Bad bytes do not hide a directive: [`read`] names them.
 pub fn is_batch_script(path: &Path) -> bool {
     let mut head = Vec::new();
     if path.is_file() {
         let _ = File::open(path).and_then(|file| file.take(SCRIPT_BYTES_MAX as u64).read_to_end(&mut head));
     }
+    let (head, ..) = encoding_rs::UTF_8.decode(&head);
+    let is_binary = head.contains('\0');
     path.extension().is_some_and(|extension| extension == "sbatch" || extension == "slurm")
-        || Source::from_bytes(path, &head).is_ok_and(|head| head.text().lines().any(|line| line.starts_with("#SBATCH")))
+        || (!is_binary && head.split(['\n', '\r']).any(|line| line.starts_with("#SBATCH")))
 }
 
 pub fn read(path: &Path) -> Result<BatchScript, FileError> {
@@ -123,7 +125,9 @@ fn shell_of(source: &Source) -> Result<Vec<String>, FileError> {
     let Some(line) = source.text().trim_start().lines().next().and_then(|line| line.strip_prefix("#!")) else {
         return Ok(vec!["bash".into()]);
     };
-    let words: Vec<String> = line.split_whitespace().map(Into::into).collect();
+    // The dash of `#!/bin/sh -` ends the options, and would make a file's name of the `-c` that follows.
+    let words: Vec<String> =
+        line.split_whitespace().filter(|word| !["-", "--"].contains(word)).map(Into::into).collect();
     if words.iter().any(|word| SHELLS.contains(&program_of(word))) {
         return Ok(words);
     }

@@ -166,6 +166,9 @@ impl Options {
         } else if let Some(each) = self.gpus_per_task {
             request.gpus = each.saturating_mul(tasks.unwrap_or(1));
         }
+        if request.gpus == 0 && (self.cpus_per_gpu.is_some() || self.memory_per_gpu.is_some()) {
+            return Err("it asks for CPUs or memory for each GPU, and for no GPU: add --gpus-per-node".into());
+        }
         let cpus = match (self.cpus_per_gpu, request.cpus_per_task, tasks) {
             (Some(each), ..) => Some(each.saturating_mul(request.gpus)),
             (None, None, None | Some(1)) => None,

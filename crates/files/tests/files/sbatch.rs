@@ -1,3 +1,5 @@
+use std::{fs, path::Path};
+
 use slotwise_files::{
     FileError, Source,
     sbatch::{self, BatchScript, Request},
@@ -44,6 +46,21 @@ fn a_line_may_hold_several_options_quotes_and_a_comment_however_it_was_saved() {
 }
 
 #[test]
+fn a_script_that_is_not_utf8_is_refused_and_not_taken_for_a_plain_program() {
+    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("latin-1.sh");
+    fs::write(&path, b"# Zo\xeb\n#SBATCH -G 8\ntrue\n").unwrap();
+    assert!(sbatch::is_batch_script(&path));
+    assert!(sbatch::read(&path).unwrap_err().to_string().contains("line 1: this is not UTF-8"));
+    fs::write(&path, b"\x7fELF\0\n#SBATCH\n").unwrap();
+    assert!(!sbatch::is_batch_script(&path));
+}
+
+#[test]
+fn a_dash_after_the_shell_does_not_end_its_options() {
+    assert_eq!(script("#!/bin/sh -\ntrue\n").unwrap().command()[..2], ["/bin/sh", "-c"]);
+}
+
+#[test]
 fn every_form_of_time_reads_as_in_slurm() {
     let forms = [("90", "90m"), ("5:30", "5m30s"), ("2:00:01", "2h1s"), ("1-12", "36h"), ("0-1:30", "90m")];
     for (written, meant) in forms.into_iter().chain([("2-0:0:5", "2d5s"), ("0", "never"), ("UNLIMITED", "never")]) {
@@ -84,6 +101,8 @@ fn what_cannot_be_read_or_would_start_a_job_too_soon_is_refused() {
         ("-J my job", "line 2: \"job\" is not an option"),
         ("-J 'open", "line 2: a quote is not closed"),
         ("-N 2 -G 3", "do not divide among 2 nodes"),
+        ("--cpus-per-gpu=8", "for no GPU: add --gpus-per-node"),
+        ("--mem-per-gpu=8G", "for no GPU: add --gpus-per-node"),
         ("--begin=midnight", "--begin: it cannot be honoured"),
         ("-d singleton", "only afterok, afternotok and afterany"),
         ("-o %t.out", "is not a file's name"),

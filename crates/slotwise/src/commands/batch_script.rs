@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::ensure;
-use slotwise_files::sbatch::{self, Request, SCRIPT_VARIABLE};
+use slotwise_files::sbatch::{self, SCRIPT_VARIABLE};
 use slotwise_server::json::{Budget, NewJob, Node};
 
 use crate::{client::Client, terminal::safe};
@@ -15,29 +15,30 @@ pub async fn adopt(client: &Client, job: &mut NewJob) -> anyhow::Result<()> {
     };
     ensure!(job.image.is_none(), "a batch script cannot run in an --image: give flags, and `-- bash SCRIPT`");
     let (script, file_name) = (sbatch::read(path)?, path.file_name().unwrap_or_default().to_string_lossy().into());
-    let Request { name, nodes, gpus, gpu_type, cpus, cpus_per_task, memory, time_limit, .. } = script.request.clone();
-    let Request { output, error, folder, array, after, signal, resumable, account, partition, .. } =
-        script.request.clone();
+    let asked = script.request.clone();
     let mut warnings: Vec<_> = script.warnings.iter().map(ToString::to_string).collect();
 
-    job.name = job.name.take().or(name).or(Some(file_name));
-    (job.nodes, job.gpus) = (job.nodes.or(nodes), job.gpus.or(Some(gpus)));
-    (job.cpus, job.memory) = (job.cpus.or(cpus), job.memory.or(memory));
-    (job.time_limit, job.resumable) = (job.time_limit.or(time_limit), job.resumable || resumable);
-    job.array = job.array.take().or(array.map(|array| array.to_string()));
-    job.signal = job.signal.take().or(signal.map(|signal| signal.to_string()));
+    job.name = job.name.take().or(asked.name).or(Some(file_name));
+    job.nodes = job.nodes.or(asked.nodes);
+    job.gpus = job.gpus.or(Some(asked.gpus));
+    job.cpus = job.cpus.or(asked.cpus);
+    job.memory = job.memory.or(asked.memory);
+    job.time_limit = job.time_limit.or(asked.time_limit);
+    job.resumable |= asked.resumable;
+    job.array = job.array.take().or(asked.array.map(|array| array.to_string()));
+    job.signal = job.signal.take().or(asked.signal.map(|signal| signal.to_string()));
     if job.gpu_types.is_empty() {
-        job.gpu_types.extend(gpu_type);
+        job.gpu_types.extend(asked.gpu_type);
     }
     if job.after.is_empty() {
-        job.after.extend(after.iter().map(ToString::to_string));
+        job.after.extend(asked.after.iter().map(ToString::to_string));
     }
     let (is_array, is_gang) = (job.array.is_some(), job.nodes > Some(1));
     let usual = format!("slurm-{}{}.out", if is_array { "%A_%a" } else { "%j" }, if is_gang { "-%N" } else { "" });
-    job.output = job.output.take().or(output).or(Some(usual));
-    job.error = job.error.take().or(error).filter(|error| job.output.as_ref() != Some(error));
+    job.output = job.output.take().or(asked.output).or(Some(usual));
+    job.error = job.error.take().or(asked.error).filter(|error| job.output.as_ref() != Some(error));
 
-    if let Some(account) = account.filter(|_| job.budget.is_none()) {
+    if let Some(account) = asked.account.filter(|_| job.budget.is_none()) {
         let budgets = client.get::<Vec<Budget>>("budgets").await?.into_iter().map(|budget| budget.name);
         let named =
             budgets.filter(|name| name.as_str() == account || name.as_str().rsplit('/').next() == Some(&account));
@@ -48,7 +49,7 @@ pub async fn adopt(client: &Client, job: &mut NewJob) -> anyhow::Result<()> {
             }
         }
     }
-    if let Some(partition) = partition.filter(|_| job.clusters.is_empty()) {
+    if let Some(partition) = asked.partition.filter(|_| job.clusters.is_empty()) {
         let nodes: Vec<Node> = client.get("nodes").await?;
         for name in partition.split(',') {
             match nodes.iter().find(|node| node.cluster.as_str() == name) {
@@ -60,11 +61,11 @@ pub async fn adopt(client: &Client, job: &mut NewJob) -> anyhow::Result<()> {
     }
 
     let here = job.folder.clone().unwrap_or_default();
-    job.folder = Some(Path::new(&here).join(folder.as_deref().unwrap_or(&here)).to_string_lossy().into());
+    job.folder = Some(Path::new(&here).join(asked.folder.as_deref().unwrap_or(&here)).to_string_lossy().into());
     // These are left over if this is submitted from inside another batch job.
     job.env.retain(|name, _| !name.starts_with("SLURM"));
     let known = [("SLURM_SUBMIT_DIR", Some(here)), ("SLURM_JOB_NAME", job.name.clone())];
-    let known = known.into_iter().chain([("SLURM_CPUS_PER_TASK", cpus_per_task.map(|cpus| cpus.to_string()))]);
+    let known = known.into_iter().chain([("SLURM_CPUS_PER_TASK", asked.cpus_per_task.map(|cpus| cpus.to_string()))]);
     job.env.extend(known.filter_map(|(name, value)| Some((name.into(), value?))));
     job.env.insert(SCRIPT_VARIABLE.into(), script.text(is_array));
     warnings
