@@ -2,7 +2,10 @@
 
 use std::{fmt, path::Path};
 
-use serde::de::{self, DeserializeOwned, DeserializeSeed, IgnoredAny};
+use serde::{
+    Deserialize,
+    de::{self, DeserializeOwned, DeserializeSeed, IgnoredAny},
+};
 
 use crate::{FileError, Source, error::quoted};
 
@@ -25,7 +28,19 @@ impl Document {
         Source::read(path, DOCUMENT_MIB_MAX).map(Self::Json)
     }
 
+    /// Refuses any `version` but 1. That comes first, since a later version may have fields that `T` does not know.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, FileError> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        if self.deserialize().is_ok_and(|Versioned { version }| version != 1) {
+            return Err(self.error_at("version", "this Slotwise reads only version 1: upgrade it"));
+        }
+        self.deserialize()
+    }
+
+    fn deserialize<T: DeserializeOwned>(&self) -> Result<T, FileError> {
         match self {
             Self::Toml(source) => {
                 let parser = toml::Deserializer::parse(source.text())

@@ -6,6 +6,7 @@ mod convention;
 mod date;
 mod document;
 mod error;
+mod identity;
 mod number;
 pub mod runs;
 pub mod sacct;
@@ -18,6 +19,7 @@ pub mod trace;
 
 pub use document::Document;
 pub use error::FileError;
+pub use identity::is_same_file;
 pub use sheet::SheetWriter;
 pub use source::Source;
 use table::{Column, Row, Table};

@@ -141,7 +141,8 @@ const NEEDS_GPUS: &str = "work of this kind needs 1 or more";
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct JobFile {
-    version: Option<u32>,
+    #[serde(rename = "version")]
+    _version: Option<u32>,
     user: String,
     name: String,
     command: String,
@@ -154,10 +155,7 @@ struct JobFile {
 /// One job in TOML, and its description under `[work]` as it was written.
 pub fn read_job_file(path: &Path) -> Result<(DescribedJob, WorkForm), FileError> {
     let document = Document::toml(path)?;
-    let JobFile { version, user, name, command, gpus, gpu_type, time_limit, work: form } = document.parse()?;
-    if version.is_some_and(|version| version != 1) {
-        return Err(document.error_at("version", "this Slotwise reads only version 1: upgrade it"));
-    }
+    let JobFile { user, name, command, gpus, gpu_type, time_limit, work: form, .. } = document.parse()?;
     let work = form.check().map_err(|error| document.error_at(&format!("work.{}", error.field), error.problem))?;
     if work.is_some() && gpus == Some(0) {
         return Err(document.error_at("gpus", NEEDS_GPUS));

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, io, path::Path};
 
-use slotwise_model::{Span, Timestamp};
+use slotwise_model::{Priority, Span, Timestamp};
 
 use crate::{FileError, Row, SheetWriter, Source, Table};
 
@@ -22,17 +22,12 @@ pub struct TraceJob {
     pub time_limit: Option<Span>,
     /// Set for a resumable job, and zero for a free one.
     pub min_runtime: Option<Span>,
-    /// From 1 to 10.
-    pub priority: u8,
+    pub priority: Priority,
     pub budget: Option<String>,
     pub user: Option<String>,
     pub name: Option<String>,
     /// Where it was read from, for later checks to blame.
     pub line: usize,
-}
-
-impl TraceJob {
-    pub const DEFAULT_PRIORITY: u8 = 5;
 }
 
 /// The jobs in the file's order, which need not be that of their submission.
@@ -52,7 +47,7 @@ pub fn parse(source: &Source) -> Result<Vec<TraceJob>, FileError> {
             duration: row.require(&duration, Row::finite_span)?,
             time_limit: row.time_limit(&time_limit)?,
             min_runtime: row.span(&min_runtime)?,
-            priority: row.whole(&priority, 1..=10)?.unwrap_or(TraceJob::DEFAULT_PRIORITY),
+            priority: row.whole(&priority, 1..=10i64)?.and_then(|level| level.try_into().ok()).unwrap_or_default(),
             budget: row.parse(&budget)?,
             user: row.parse(&user)?,
             name: row.parse(&name)?,

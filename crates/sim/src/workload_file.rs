@@ -26,7 +26,8 @@ const END_MAX: Span = Span::from_days(1000);
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct WorkloadFile {
-    version: Option<u32>,
+    #[serde(rename = "version")]
+    _version: Option<u32>,
     jobs: PathBuf,
     end: Span,
     #[serde(default)]
@@ -124,7 +125,6 @@ impl WorkloadFile {
     fn check(&self) -> Result<(), (String, String)> {
         let require =
             |holds: bool, field: &str, problem: &str| if holds { Ok(()) } else { Err((field.into(), problem.into())) };
-        require(self.version.is_none_or(|version| version == 1), "version", "this Slotwise reads version 1")?;
         require(
             Span::ZERO < self.end && self.end <= END_MAX,
             "end",
@@ -191,7 +191,7 @@ fn job(
         min_runtime: row.min_runtime,
         shape,
         clusters: Clusters::Any,
-        priority: i64::from(row.priority).try_into().map_err(|error| ("priority", format!("{error}")))?,
+        priority: row.priority,
         budget: budget.transpose()?,
         user: row.user.map(|user| user.parse()).transpose().map_err(|error| ("user", format!("{error}")))?,
         name: row.name,

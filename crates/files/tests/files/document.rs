@@ -45,6 +45,15 @@ fn a_bad_value_names_its_file_line_and_field() {
 }
 
 #[test]
+fn a_later_version_is_told_to_upgrade_whatever_new_fields_it_has() {
+    let toml = Document::Toml(source("novelty = 1\nversion = 2\n"));
+    let json = Document::Json(source("{\"novelty\": 1,\n\"version\": 2}"));
+    for document in [toml, json] {
+        assert_refused(document.parse::<Cluster>(), "f, line 2, version: this Slotwise reads only version 1");
+    }
+}
+
+#[test]
 fn a_key_cannot_restyle_the_terminal_through_its_message() {
     let message = Document::Toml(source(r#""\u001b[2J" = 1"#)).parse::<Cluster>().unwrap_err().to_string();
     assert!(message.contains("unknown field") && !message.contains('\x1b'), "{message:?}");

@@ -19,9 +19,9 @@ fn jobs(bytes: &[u8]) -> Vec<TraceJob> {
 #[test]
 fn empty_cells_take_the_defaults() {
     let [a, b] = &jobs(CLEAN.as_bytes())[..] else { panic!() };
-    assert_eq!((a.duration, a.min_runtime, a.priority), (Span::from_millis(66_500), Some(Span::ZERO), 8));
+    assert_eq!((a.duration, a.min_runtime, a.priority.get()), (Span::from_millis(66_500), Some(Span::ZERO), 8));
     assert_eq!((b.submit, b.gpus, b.time_limit, b.min_runtime), (Timestamp::from_secs(3600), 16, None, None));
-    assert_eq!((b.priority, &b.budget), (5, &None));
+    assert_eq!((b.priority.get(), &b.budget), (5, &None));
 }
 
 #[test]

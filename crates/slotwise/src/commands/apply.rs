@@ -31,7 +31,8 @@ pub struct Args {
 #[derive(Deserialize, Default)]
 #[serde(default, deny_unknown_fields)]
 struct File {
-    version: Option<u32>,
+    #[serde(rename = "version")]
+    _version: Option<u32>,
     policy: Policy,
     budgets: Vec<BudgetSpec>,
     services: Vec<ServiceSpec>,
@@ -88,11 +89,8 @@ fn read(path: &Path, beside: &Path) -> anyhow::Result<Manifest> {
                     put the parent into the name";
         Err(document.error_at(&format!("budgets[{index}].parent"), cure))?;
     }
-    let File { version, policy, budgets, mut services, jobs, end, measure_from, grace, restart_cost, nodes } =
+    let File { policy, budgets, mut services, jobs, end, measure_from, grace, restart_cost, nodes, .. } =
         document.parse()?;
-    if version.is_some_and(|version| version != 1) {
-        Err(document.error_at("version", "this Slotwise reads only version 1: upgrade it"))?;
-    }
     if [jobs, end, measure_from, grace, restart_cost, nodes].iter().any(Option::is_some) {
         eprintln!("note: only [policy], [[budgets]] and [[services]] are applied; the rest is for `slotwise simulate`");
         for service in services.extract_if(.., |service| service.command.is_empty()) {

@@ -25,7 +25,7 @@ use super::{logs, run::exit_code, wait::outcome};
 use crate::{
     client::{Client, ClientError, with_client},
     daemon::termination,
-    terminal::safe,
+    terminal::{fail_if_output_is_cut, safe},
 };
 
 /// Ctrl-].
@@ -38,6 +38,7 @@ const NOTICE: Span = Span::from_mins(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 pub fn run(id: JobId) -> anyhow::Result<()> {
+    fail_if_output_is_cut(true);
     let code = with_client(async |client| {
         let client = &client.patient();
         let job = &client.job(id).await?;

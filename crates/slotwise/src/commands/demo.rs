@@ -36,6 +36,7 @@ pub fn run() -> anyhow::Result<()> {
         sandbox.run(stop, live(&sandbox, &workload, folder.path())).await
     })?;
     let Some(record) = record else { return Ok(()) };
+    terminal::fail_if_output_is_cut(record.interrupted() > 0);
     terminal::print(report::write(&workload, &record)?)?;
     anyhow::ensure!(record.interrupted() == 0, "a job was interrupted, which must never happen");
     Ok(())

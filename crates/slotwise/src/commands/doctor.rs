@@ -13,7 +13,7 @@ use slotwise_server::json::{Grant, Health, Me, Node, NodeState, Role, Status};
 use super::nodes::skew_note;
 use crate::{
     client::{Client, with_client},
-    terminal::{Format, joined, safe},
+    terminal::{Format, fail_if_output_is_cut, joined, safe},
 };
 
 const DISK_FREE_BYTES_MIN: u64 = 1 << 30;
@@ -64,8 +64,9 @@ impl Findings {
 
 pub fn run(format: Format) -> anyhow::Result<()> {
     let Findings(findings) = with_client(async |client| examine(&client).await)?;
-    format.print(&findings, || findings.iter().map(describe).collect::<String>())?;
     let failed: BTreeSet<_> = findings.iter().filter(|one| one.level == Level::Failure).map(|one| one.check).collect();
+    fail_if_output_is_cut(!failed.is_empty());
+    format.print(&findings, || findings.iter().map(describe).collect::<String>())?;
     ensure!(failed.is_empty(), "these checks failed: {}", joined(failed));
     Ok(())
 }

@@ -5,7 +5,7 @@ mod replay;
 use std::{fs, path::PathBuf};
 
 use anyhow::{Context, ensure};
-use slotwise_files::{sacct, trace};
+use slotwise_files::{is_same_file, sacct, trace};
 use slotwise_model::Span;
 
 use self::replay::Replay;
@@ -35,6 +35,7 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<()> {
     let [trace_path, workload_path] = [TRACE_FILE, WORKLOAD_FILE].map(|name| args.out.join(name));
     for path in [&trace_path, &workload_path] {
+        ensure!(!is_same_file(path, &args.export), "{} is the export: name another folder with --out", path.display());
         ensure!(
             args.force || !path.exists(),
             "{} exists: name another folder with --out, or add --force",

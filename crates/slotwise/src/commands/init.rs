@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use slotwise_consensus::Genesis;
+use slotwise_files::is_same_file;
 use slotwise_model::{ControlPlaneId, Span, UserName};
 use slotwise_rpc::{Authority, Token};
 
@@ -42,6 +43,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             path.display()
         );
     }
+    ensure!(!is_same_file(&args.config, &args.authority), "give --config and --authority different files");
     ensure!(args.expires > Span::ZERO, "--expires: it is 0: give a longer time");
     let (token, authority) = found(&args.dir, &args.authority, args.user, args.expires)?;
     Config::new(token, args.api, Some(authority.certificate().to_pem())).write(&args.config)?;

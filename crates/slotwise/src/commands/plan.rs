@@ -11,6 +11,7 @@ use std::{
 };
 
 use anyhow::Context;
+use slotwise_files::is_same_file;
 use slotwise_planner::horizon::{self, Effort, LpModel, Problem};
 
 use self::report::Report;
@@ -67,8 +68,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 }
 
 fn export(problem: &Problem, source: &Path, path: &Path) -> anyhow::Result<()> {
-    let is_source = path.canonicalize().is_ok_and(|path| source.canonicalize().is_ok_and(|source| source == path));
-    anyhow::ensure!(!is_source, "that is the problem itself: name another file");
+    anyhow::ensure!(!is_same_file(source, path), "that is the problem itself: name another file");
     let model = LpModel::new(problem)?;
     let mut out = BufWriter::new(File::create(path)?);
     write!(out, "{model}")?;

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep_until};
 use crate::{
     client::{Client, ClientError, new_key, with_client},
     daemon::termination,
-    terminal::{Format, fields, safe},
+    terminal::{Format, fail_if_output_is_cut, fields, safe},
 };
 
 /// Starting a process does not speed up with the trace, so a limit gets this much on top.
@@ -69,6 +69,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         eprintln!("Cancelling what is left, and reading each job's own record.");
         audit(&client, &ids, args.speed, report).await
     })?;
+    let broken = report.lost + report.run_twice + report.gpus_double_booked > 0;
+    fail_if_output_is_cut(broken);
     args.format.print(&report, || {
         let states: Vec<_> = report.states.iter().map(|(state, count)| format!("{count} {state}")).collect();
         let [median, p90] = [report.wait_p50_s, report.wait_p90_s].map(|secs| Span::from_secs_f64(secs).rough());
@@ -83,7 +85,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             ("GPUs shared", count(report.gpus_double_booked)),
         ])
     })?;
-    ensure!(report.lost + report.run_twice + report.gpus_double_booked == 0, "a promise was broken");
+    ensure!(!broken, "a promise was broken");
     Ok(())
 }
 
@@ -109,7 +111,7 @@ async fn play(
             name: Some(format!("replay-{}", job.id)),
             nodes: Some(nodes),
             gpus: Some(job.gpus.div_ceil(nodes)),
-            priority: Some(i64::from(job.priority).try_into()?),
+            priority: Some(job.priority),
             time_limit: job.time_limit.map(|limit| real(limit) + LIMIT_SLACK),
             budget: budgets
                 .iter()

@@ -15,6 +15,7 @@ use super::{
 use crate::{
     client::{Client, with_client},
     daemon::termination,
+    terminal::fail_if_output_is_cut,
 };
 
 /// A job that starts sooner than this needs no explanation.
@@ -23,6 +24,8 @@ const EXPLAIN_WAIT_AFTER: Duration = Duration::from_secs(1);
 const INTERRUPTED: i32 = 130;
 
 pub fn run(args: Args) -> anyhow::Result<()> {
+    // The job has not been seen to succeed.
+    fail_if_output_is_cut(true);
     let code = with_client(async |client| {
         let (client, key) = (client.patient(), args.idempotency_key.clone());
         let job = new_job(&client, args).await?;

@@ -10,6 +10,8 @@ use std::{
 use anyhow::{Context, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
+use slotwise_files::is_same_file;
+use slotwise_model::Timestamp;
 use slotwise_sim::{Figures, Outcome, Strategy, Workload, report, simulate};
 
 use super::plan::Policy;
@@ -69,7 +71,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     for path in [&args.schedule, &args.report].into_iter().flatten() {
         check_output(path, &workload).with_context(|| cannot_write(path))?;
     }
-    ensure!(args.schedule.is_none() || args.schedule != args.report, "give --schedule and --report different files");
+    if let (Some(schedule), Some(report)) = (&args.schedule, &args.report) {
+        ensure!(!is_same_file(schedule, report), "give --schedule and --report different files");
+    }
 
     let chosen = match args.policy {
         Policy::Horizon => Strategy::Horizon,
@@ -100,7 +104,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         return Ok(terminal::print_json(&Json { compared: each.collect(), ..first })?);
     }
     let (jobs, gpus) = (workload.jobs.len(), workload.gpus());
-    let length = workload.end.since(Default::default());
+    let length = workload.end.since(Timestamp::EPOCH);
     Ok(terminal::print(format_args!("{jobs} jobs on {gpus} simulated GPUs, over {length}\n\n{}", table(&outcomes)))?)
 }
 
@@ -111,10 +115,8 @@ fn cannot_write(path: &Path) -> String {
 /// Fails before the wait rather than after it, and empties nothing yet.
 fn check_output(path: &Path, workload: &Workload) -> anyhow::Result<()> {
     File::options().create(true).append(true).open(path)?;
-    let is_input = |source: &PathBuf| {
-        source.canonicalize().is_ok_and(|source| path.canonicalize().is_ok_and(|path| path == source))
-    };
-    ensure!(!workload.sources.iter().any(is_input), "it is one of the workload's own files: choose another name");
+    let is_input = workload.sources.iter().any(|source| is_same_file(source, path));
+    ensure!(!is_input, "it is one of the workload's own files: choose another name");
     Ok(())
 }
 

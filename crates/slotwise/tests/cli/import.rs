@@ -34,6 +34,13 @@ fn nothing_is_overwritten_unasked() {
 }
 
 #[test]
+fn the_export_is_not_overwritten_even_by_force() {
+    let folder = Folder::with(&[("jobs.csv", EXPORT)]);
+    folder.assert_refuses("import jobs.csv --force", "jobs.csv is the export");
+    assert_eq!(folder.read("jobs.csv"), EXPORT);
+}
+
+#[test]
 fn a_cluster_that_does_not_track_gpus_is_told_the_cure() {
     let folder = Folder::with(&[("sacct.txt", &EXPORT.replace("gres/gpu", "cpu"))]);
     folder.assert_refuses("import sacct.txt", "--assume-gpus");
@@ -42,7 +49,7 @@ fn a_cluster_that_does_not_track_gpus_is_told_the_cure() {
 
 #[test]
 fn what_is_imported_can_be_simulated() {
-    let folder = Folder::with(&[("sacct.txt", EXPORT)]);
+    let folder = Folder::with(&[("sacct.txt", &EXPORT.replace("train", &"訓練".repeat(100)))]);
     for choices in ["", " --budgets", " --budgets --min-runtime 30m"] {
         folder.run(&format!("import sacct.txt --force{choices}"));
         folder.run("simulate workload.toml --schedule schedule.csv");

@@ -72,7 +72,7 @@ fn a_file_saved_on_windows_gives_the_same_plan() {
 #[test]
 fn a_mistake_names_its_line_and_field() {
     let mistakes = [
-        ("\"version\": 1", "\"version\": 2", "line 2, version: this slotwise reads version 1"),
+        ("\"version\": 1", "\"version\": 2", "line 2, version: this Slotwise reads only version 1"),
         ("\"horizon_steps\": 12", "\"horizon_steps\": 0", "line 5, horizon_steps: must be from 1 to 1008, not 0"),
         ("0.94", "94", "line 6, decay: must be above 0 and at most 1"),
         ("\"gpus\": 8", "\"gpus\": 65", "line 8, nodes[0].gpus: must be from 1 to 64"),

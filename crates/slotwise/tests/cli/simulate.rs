@@ -42,7 +42,7 @@ fn a_mistake_names_its_file_line_and_field() {
         (WORKLOAD.replace("8", "65"), JOBS.into(), "w.toml, line 6, nodes[0].gpus: a node has 1 to 64 GPUs"),
         (WORKLOAD.replace("4h", "0"), JOBS.into(), "w.toml, line 2, end"),
         (format!("measure_from = \"5h\"\n{WORKLOAD}"), JOBS.into(), "line 1, measure_from"),
-        (format!("version = 2\n{WORKLOAD}"), JOBS.into(), "reads version 1"),
+        (format!("version = 2\n{WORKLOAD}"), JOBS.into(), "reads only version 1"),
         (format!("{WORKLOAD}[policy]\nlookback = \"0\"\n"), JOBS.into(), "line 8, policy.lookback"),
         (budgets.replace("= 1\n", "= -1\n"), JOBS.into(), "line 7, budgets[0]"),
         (format!("{WORKLOAD}[[services]]\nname = \"s\"\nmax_replicas = 1\n"), JOBS.into(), "services[0].demand"),
@@ -54,9 +54,10 @@ fn a_mistake_names_its_file_line_and_field() {
 }
 
 #[test]
-fn an_output_never_replaces_an_input() {
+fn an_output_never_replaces_an_input_or_the_other_output() {
     let folder = folder(WORKLOAD, JOBS);
     folder.assert_refuses("simulate w.toml --schedule ./jobs.csv", "one of the workload's own files");
+    folder.assert_refuses("simulate w.toml --schedule out --report ./out", "different files");
     folder.assert_refuses("simulate w.toml --report missing/r.html", "cannot write missing/r.html");
     assert_eq!(folder.read("jobs.csv"), JOBS);
 }

@@ -5,10 +5,10 @@ use std::{collections::BTreeMap, fmt};
 use anyhow::ensure;
 use serde::Serialize;
 use slotwise_files::{sacct::SlurmJob, trace::TraceJob};
-use slotwise_model::{Contract, Span, Timestamp};
+use slotwise_model::{Contract, GpuSet, Priority, Span, Timestamp};
 
-/// The most GPUs in a node that the planner takes.
-const GPUS_PER_NODE_MAX: i64 = 64;
+/// The longest name that a job may have. Slurm allows longer ones.
+const NAME_BYTES_MAX: usize = 256;
 
 #[derive(clap::Args)]
 pub struct Choices {
@@ -16,10 +16,10 @@ pub struct Choices {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100_000))]
     pub nodes: Option<u32>,
     /// The GPUs in each [default: the most that any job took on a node]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=GPUS_PER_NODE_MAX))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(GpuSet::CAPACITY)))]
     pub gpus_per_node: Option<u32>,
     /// Count this many GPUs on each node of a job that shows none, where accounting does not track them
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=GPUS_PER_NODE_MAX))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(GpuSet::CAPACITY)))]
     assume_gpus: Option<u32>,
     /// Make every job resumable, and protected for this long [default: no job is ever preempted]
     #[arg(long, value_name = "DURATION")]
@@ -92,7 +92,7 @@ impl Replay {
         });
 
         let densest = jobs.iter().map(|job| job.gpus.div_ceil(job.nodes)).max().unwrap_or(1);
-        let gpus_per_node = choices.gpus_per_node.unwrap_or(densest.min(GPUS_PER_NODE_MAX as u32));
+        let gpus_per_node = choices.gpus_per_node.unwrap_or(densest.min(GpuSet::CAPACITY));
         let nodes = choices.nodes.unwrap_or_else(|| peak_gpus(&jobs).div_ceil(gpus_per_node));
         jobs.retain(|job| !note(Change::TooLarge, job.gpus.div_ceil(gpus_per_node) > nodes));
 
@@ -112,10 +112,10 @@ impl Replay {
                 duration: job.elapsed.min(job.time_limit.unwrap_or(Span::FOREVER)),
                 time_limit: job.time_limit,
                 min_runtime: choices.min_runtime.map(|protected| protected.min(job.time_limit.unwrap_or(protected))),
-                priority: TraceJob::DEFAULT_PRIORITY,
+                priority: Priority::default(),
                 budget: job.account.as_deref().map(as_name).or(choices.budgets.then(|| "no-account".into())),
                 user: job.user.as_deref().map(as_name),
-                name: job.name.clone(),
+                name: job.name.as_ref().map(|name| name[..name.floor_char_boundary(NAME_BYTES_MAX)].into()),
                 line: 0,
             }
         };

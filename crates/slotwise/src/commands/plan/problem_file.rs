@@ -28,7 +28,8 @@ type Holds = BTreeMap<String, Vec<usize>>;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a problem: an object with horizon_steps, nodes and jobs")]
 pub struct ProblemFile {
-    version: Option<u32>,
+    #[serde(rename = "version")]
+    _version: Option<u32>,
     pub name: Option<String>,
     pub step_minutes: u64,
     horizon_steps: usize,
@@ -97,9 +98,6 @@ impl Mistake {
 
 impl ProblemFile {
     fn problem(&self) -> Result<Problem, Mistake> {
-        if let Some(version) = self.version.filter(|&version| version != 1) {
-            return Err(Mistake::new("version", format!("this slotwise reads version 1, not {version}: upgrade it")));
-        }
         within("step_minutes", self.step_minutes, 1..=STEP_MINUTES_MAX)?;
         let steps = within("horizon_steps", self.horizon_steps, 1..=STEPS_MAX)?;
         if !(self.decay > 0.0 && self.decay <= 1.0) {
