@@ -123,14 +123,18 @@ impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let is_figure =
             |cell: &str| cell.trim_start_matches(['-', '+']).chars().next().is_none_or(|c| c.is_ascii_digit());
-        let layout: Vec<(usize, bool)> = (0..self.lines[0].len())
+        let mut layout: Vec<(usize, bool)> = (0..self.lines[0].len())
             .map(|index| {
                 (self.column(index).map(str::width).max().unwrap_or(0), self.column(index).skip(1).all(is_figure))
             })
             .collect();
+        // Text at the end needs no padding, and one long note there would cost its length on every line.
+        if let Some((width, false)) = layout.last_mut() {
+            *width = 0;
+        }
         for line in &self.lines {
             let cells = line.iter().zip(&layout).map(|(cell, &(width, figures))| {
-                let padding = " ".repeat(width - cell.width());
+                let padding = " ".repeat(width.saturating_sub(cell.width()));
                 if figures { padding + cell } else { format!("{cell}{padding}") }
             });
             writeln!(f, "{}", cells.collect::<Vec<_>>().join("  ").trim_end())?;
