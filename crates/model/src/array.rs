@@ -23,7 +23,7 @@ pub struct ArrayTask {
 }
 
 impl ArraySpec {
-    pub const TASKS_MAX: usize = 100_000;
+    const TASKS_MAX: usize = 100_000;
 
     /// In the order in which they were written.
     pub fn indexes(&self) -> impl Iterator<Item = u32> {

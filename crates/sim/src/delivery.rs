@@ -122,12 +122,11 @@ impl BudgetDelivery {
 fn share_of_all(workload: &Workload, budget: &BudgetPath) -> f64 {
     let budgets = &workload.manifest.budgets;
     let gpus = workload.nodes.chunk_by(|a, b| a.cluster == b.cluster).map(|nodes| {
+        let share = |budget: &BudgetSpec| budget.share_in(&nodes[0].cluster);
         let part_of_parent = |path: BudgetPath| {
             let siblings = budgets.iter().filter(|other| other.name.parent() == path.parent());
-            let shares = siblings.map(|sibling| (sibling.name == path, sibling.share_in(&nodes[0].cluster)));
-            let (own, all) =
-                shares.fold((0.0, 0.0), |(own, all), (is, share)| (if is { share } else { own }, all + share));
-            if own > 0.0 { own / all } else { 0.0 }
+            let own = budgets.iter().find(|other| other.name == path).map_or(0.0, share);
+            if own > 0.0 { own / siblings.map(share).sum::<f64>() } else { 0.0 }
         };
         budget.lineage().map(part_of_parent).product::<f64>()
             * nodes.iter().map(|node| f64::from(node.gpus)).sum::<f64>()

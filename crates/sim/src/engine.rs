@@ -328,17 +328,13 @@ impl<'a> Engine<'a> {
         while let Some(&Reverse((at, attempt, event))) = self.events.peek().filter(|Reverse((at, ..))| *at <= self.now)
         {
             self.events.pop();
-            let exit = match (event, self.run_mut(attempt).filter(|run| run.end == at).map(|run| run.ended_by)) {
-                (Event::Ready, _) => {
-                    self.report(attempt, Observed::Running { ready: true });
-                    continue;
-                }
-                (Event::Exit, None) => continue,
-                (Event::Exit, Some(Ending::Finished)) => Exit::SUCCESS,
-                (Event::Exit, Some(_)) => Exit::Stopped { code: 143 },
-            };
-            self.report(attempt, Observed::Ended { exit, ago: Span::ZERO, epilog_failure: None });
-            self.begin_attempts();
+            if event == Event::Ready {
+                self.report(attempt, Observed::Running { ready: true });
+            } else if let Some(run) = self.run_mut(attempt).filter(|run| run.end == at) {
+                let exit = if run.ended_by == Ending::Finished { Exit::SUCCESS } else { Exit::Stopped { code: 143 } };
+                self.report(attempt, Observed::Ended { exit, ago: Span::ZERO, epilog_failure: None });
+                self.begin_attempts();
+            }
         }
     }
 

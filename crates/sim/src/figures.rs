@@ -51,8 +51,8 @@ impl Waits {
     /// How far from its predicted start each sampled job started, or is known to by the end.
     fn beside_predictions(workload: &Workload, schedule: &Schedule) -> Self {
         let error = |&(job, predicted): &(usize, Option<Timestamp>)| {
-            let started = schedule.jobs[job].first().map(|run| run.start);
-            let (predicted, started) = (predicted?, started.unwrap_or(workload.end.max(predicted?)));
+            let predicted = predicted?;
+            let started = schedule.jobs[job].first().map_or(workload.end.max(predicted), |run| run.start);
             Some(started.max(predicted).since(started.min(predicted)))
         };
         let mut errors: Vec<Span> = schedule.predictions.iter().filter_map(error).collect();
@@ -118,8 +118,9 @@ impl Figures {
             demand_served: ratio(served, asked),
             demand_served_worst_hour: services
                 .iter()
-                .filter_map(|service| ratio(service.worst_hour?, 1.0))
-                .reduce(f64::min),
+                .filter_map(|service| service.worst_hour)
+                .reduce(f64::min)
+                .map(rounded),
             owed_delivered: ratio(
                 leaves().map(BudgetDelivery::delivered_gpu_hours).sum(),
                 leaves().map(|budget| budget.owed_gpu_hours).sum(),
@@ -185,6 +186,10 @@ impl Figures {
 }
 
 fn ratio(part: f64, whole: f64) -> Option<f64> {
+    (whole > 0.0).then(|| rounded(part / whole))
+}
+
+fn rounded(fraction: f64) -> f64 {
     // Adding zero turns the negative zero of an empty sum into the usual one.
-    (whole > 0.0).then(|| (part / whole * 1e4).round_ties_even() / 1e4 + 0.0)
+    (fraction * 1e4).round_ties_even() / 1e4 + 0.0
 }

@@ -6,9 +6,6 @@ use slotwise_forecast::demand::{Forecast, History};
 use slotwise_model::{ServiceSpec, Span, Timestamp};
 use slotwise_planner::live::Demand;
 
-/// More than a forecaster remembers.
-const HISTORY_DAYS: i64 = 42;
-
 pub struct Signal<'a> {
     /// The rows that are still to come.
     rows: &'a [(Timestamp, f64)],
@@ -22,7 +19,7 @@ pub struct Signal<'a> {
 impl<'a> Signal<'a> {
     pub fn new(spec: &ServiceSpec, rows: &'a [(Timestamp, f64)]) -> Self {
         let step = spec.history_step();
-        let steps_kept = HISTORY_DAYS * spec.day.as_millis() / step.as_millis();
+        let steps_kept = ServiceSpec::history_kept(spec.day).as_millis() / step.as_millis();
         let next_step = Timestamp::EPOCH - Span::from_millis(steps_kept * step.as_millis());
         Self { rows, latest: None, history: History::new(step, spec.day), next_step, forecast: None }
     }

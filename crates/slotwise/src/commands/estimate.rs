@@ -16,7 +16,7 @@ use slotwise_model::{
 
 use crate::{
     client::with_client,
-    terminal::{self, Table},
+    terminal::{self, Table, or_dash},
 };
 
 const WARNINGS_MAX: usize = 10;
@@ -202,7 +202,7 @@ fn compare(estimator: &Estimator, described: &DescribedJob, flags: &OneJob, json
     let mut notes = Vec::new();
     for (job, Estimate { p50, p90, basis }) in jobs.iter().zip(&estimates) {
         let gpu_type = if job.gpu_type.is_empty() { "-" } else { job.gpu_type };
-        let gpus = job.gpus.map_or("-".into(), |gpus| gpus.to_string());
+        let gpus = or_dash(&job.gpus);
         let hours = job.gpus.map_or("-".into(), |gpus| format!("{:.1}", f64::from(gpus) * p50.as_secs_f64() / 3600.0));
         table.row(&[&gpu_type, &gpus, &p50.rough(), &p90.rough(), &hours]);
         let on = format!("on {gpus} × {}", terminal::safe(gpu_type));

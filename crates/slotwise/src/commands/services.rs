@@ -109,9 +109,10 @@ fn on_steps(series: &Series, DemandHistory { now, day, step, .. }: &DemandHistor
     let mut peaks = std::collections::BTreeMap::<_, f32>::new();
     for (time, gpus) in series.samples().filter(|&(time, _)| time <= present) {
         let from = (*now - present.since(time)).as_millis();
-        let (first, until) =
-            (from.max(oldest).div_euclid(step), from.saturating_add(holds).min(now.as_millis()).div_euclid(step));
-        for index in (first..until.max(from.div_euclid(step) + 1)).take_while(|index| index * step <= now.as_millis()) {
+        let until = from.saturating_add(holds).min(now.as_millis());
+        // However short a row is, it counts in its own step.
+        let end_step = until.div_euclid(step).max(from.div_euclid(step) + 1);
+        for index in from.max(oldest).div_euclid(step)..end_step {
             peaks.entry(index).and_modify(|peak| *peak = peak.max(gpus as f32)).or_insert(gpus as f32);
         }
     }
