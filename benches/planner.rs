@@ -15,13 +15,14 @@ const STEPS: usize = 24;
 const NODE_GPUS: usize = 8;
 
 /// GPUs, jobs, how many problems, and the goal in milliseconds.
-const SIZES: [(usize, usize, u64, Option<f64>); 8] = [
+const SIZES: [(usize, usize, u64, Option<f64>); 9] = [
     (8, 14, 40, Some(2.0)),
     (16, 24, 40, Some(2.0)),
     (32, 45, 20, None),
     (64, 90, 20, Some(15.0)),
     (256, 320, 5, None),
     (1_024, 1_200, 3, Some(200.0)),
+    (1_640, 2_000, 1, None),
     (4_096, 5_000, 1, None),
     (16_384, 20_000, 1, Some(1_000.0)),
 ];
