@@ -6,7 +6,12 @@
 //! [`placement`] where each job fits, given who is [`yielding`] to it. Once a job has had to wait, the gap that it
 //! leaves is filled from a [`layout`] over the horizon. Why the others are [`waiting`] is worked out only on request,
 //! as is the [`explanation`] of one job, from an [`inquiry`] into its [`prospect`].
+//!
+//! Three things save a scan and change no decision: the [`queue`] of lanes, the [`vacancies`] among the sites, and the
+//! [`openings`] that tell [`backfill`] which jobs are worth a search.
 
+mod backfill;
+mod diagnosis;
 mod draft;
 mod explanation;
 mod finder;
@@ -19,12 +24,14 @@ mod outlook;
 mod pass;
 mod placement;
 mod prospect;
+mod queue;
 mod reserving;
 mod room;
 pub mod run_times;
 mod scaling;
 mod site;
 mod survey;
+mod vacancies;
 mod waiting;
 mod yielding;
 

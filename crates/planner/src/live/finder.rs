@@ -1,4 +1,6 @@
 //! The best block on one node, and what it would take to clear it.
+//!
+//! Whatever is read here of a site with an idle block must be part of its likeness in [`vacancies`](super::vacancies).
 
 use std::cmp::Reverse;
 
@@ -201,12 +203,9 @@ impl<'a> Finder<'a> {
     }
 
     fn company(&self, site: &Site) -> u32 {
-        let is_narrow = |gpus: u32| 2 * gpus < site.node.spec.gpus;
         match self.request.right {
-            Right::Service => site.gpus_of(|tenant| tenant.replica.is_some()).len(),
-            _ if is_narrow(self.request.shape.gpus) => {
-                site.gpus_of(|tenant| tenant.replica.is_none() && is_narrow(tenant.gpus)).len()
-            }
+            Right::Service => site.replica_gpus(),
+            _ if site.is_narrow(self.request.shape.gpus) => site.narrow_gpus(),
             _ => 0,
         }
     }

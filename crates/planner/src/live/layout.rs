@@ -6,8 +6,7 @@ use slotwise_model::{GpuSet, JobId, Shape, Span, Timestamp};
 
 use super::{
     draft::Draft,
-    line::{Ask, Ticket},
-    order::{Front, Order},
+    line::{Ask, Front, Ticket},
     pass::Pass,
     placement::Request,
     site::{Phase, Seat},
@@ -61,7 +60,7 @@ impl LastLayout {
 
 impl<'a> Pass<'a> {
     /// Starts the jobs that the search puts at the start of the horizon, where the finer rules allow it too.
-    pub fn start_by_layout(&mut self, fronts: Vec<Front<'a>>, last: &mut LastLayout) {
+    pub fn start_by_layout(&mut self, fronts: impl Iterator<Item = Front<'a>>, last: &mut LastLayout) {
         let now = self.draft.scene.now;
         let layout = self.lay_out(fronts, Purpose::Start, last);
         *last = LastLayout { seats: BTreeMap::new(), stale_at: now + layout.step };
@@ -74,8 +73,10 @@ impl<'a> Pass<'a> {
         }
     }
 
-    pub fn lay_out(&self, fronts: Vec<Front<'a>>, purpose: Purpose, last: &LastLayout) -> Layout<'a> {
-        let (now, jobs) = (self.draft.scene.now, self.next_in_line(fronts, purpose.jobs_max()));
+    pub fn lay_out(&self, fronts: impl Iterator<Item = Front<'a>>, purpose: Purpose, last: &LastLayout) -> Layout<'a> {
+        let now = self.draft.scene.now;
+        let funded = fronts.filter(|front| !front.ask.terms.is_free() && front.ask.shape.gpus > 0);
+        let jobs: Vec<_> = self.in_order(funded, |_| false).take(purpose.jobs_max()).collect();
         let length = |ask: &Ask, job| ask.terms.firm().min(self.run_time(job, purpose));
         let held_for = self
             .draft
@@ -102,6 +103,7 @@ impl<'a> Pass<'a> {
             self.draft.sites.iter().map(|site| site.node.spec.gpus.max(1) as usize).collect(),
         );
         self.describe_settled(&mut problem, grid, purpose);
+        let mut pools = BTreeMap::new();
         for (place, &(ask, ticket)) in jobs.iter().enumerate() {
             let shape = horizon::Shape::Blocks { nodes: ask.shape.nodes as usize, gpus: ask.shape.gpus as usize };
             let weight = WEIGHT_MAX.powf(1.0 - place as f64 / jobs.len().max(Purpose::Start.jobs_max()) as f64);
@@ -109,7 +111,7 @@ impl<'a> Pass<'a> {
                 .seats
                 .get(&ticket.job)
                 .map(|(at, gpus)| Placement { start: grid.steps_until(*at), gpus: gpus.clone() });
-            let pool = Some(self.pool(&mut problem, &ask.shape));
+            let pool = Some(*pools.entry(&ask.shape).or_insert_with(|| self.pool(&mut problem, &ask.shape)));
             let steps = grid.steps_until(now + length(ask, ticket.job)).max(1);
             problem.jobs.push(horizon::Job { pool, previous, ..horizon::Job::new(weight, shape, steps) });
         }
@@ -118,24 +120,6 @@ impl<'a> Pass<'a> {
             placement.map(|Placement { start, gpus }| (ask, ticket, grid.start_of(start), gpus))
         });
         Layout { step, jobs: laid.collect() }
-    }
-
-    /// The funded jobs with GPUs and no reservation, in the order in which they would start if each could.
-    fn next_in_line(&self, mut fronts: Vec<Front<'a>>, jobs_max: usize) -> Vec<(&'a Ask, Ticket)> {
-        fronts.retain(|front| !front.ask.terms.is_free() && front.ask.shape.gpus > 0);
-        let (mut standings, mut turns, mut jobs) = (self.draft.standings.clone(), self.turns.clone(), Vec::new());
-        while jobs.len() < jobs_max {
-            let order = Order { scene: self.draft.scene, ranks: standings.ranks(), turns: &turns };
-            let Some(index) = order.first(&fronts, |_| false) else { break };
-            let Front { ask, ticket, .. } = fronts[index];
-            Front::advance(&mut fronts, index);
-            if !self.started.contains(&ticket.job) && self.draft.promise_to(ticket.job).is_none() {
-                standings.hold(ask.terms.budget, ask.shape.total_gpus().into());
-                turns.take(&ask.user);
-                jobs.push((ask, ticket));
-            }
-        }
-        jobs
     }
 
     /// What runs, what is reserved, what is out of service, and the services.

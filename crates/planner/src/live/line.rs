@@ -4,6 +4,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ops::Bound::{Excluded, Unbounded},
     sync::Arc,
 };
 
@@ -29,12 +30,23 @@ pub struct Terms {
     pub requeued: bool,
 }
 
-/// What the jobs of one lane have in common.
+/// What the jobs of one lane have in common. Lanes sort by class and then by user, which the queue relies on.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ask {
+    pub class: Class,
+    pub user: UserName,
     pub terms: Terms,
     pub shape: Shape,
-    pub user: UserName,
+}
+
+/// Between the jobs of one class, only their users' turns and their waiting decide the order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Class {
+    pub budget: usize,
+    pub priority: Priority,
+    is_free: bool,
+    /// Whether a debug job may skip the line depends on its size.
+    debug_gpus: Option<u32>,
 }
 
 /// A job in a lane. The earliest is first.
@@ -42,6 +54,14 @@ pub struct Ask {
 pub struct Ticket {
     pub since: Timestamp,
     pub job: JobId,
+}
+
+/// The first job of a lane that a pass has not started.
+#[derive(Debug, Clone, Copy)]
+pub struct Front<'a> {
+    pub ask: &'a Ask,
+    pub ticket: Ticket,
+    lane: &'a BTreeSet<Ticket>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -83,7 +103,19 @@ impl Terms {
     }
 }
 
+impl Front<'_> {
+    pub fn next(self) -> Option<Self> {
+        Some(Self { ticket: *self.lane.range((Excluded(self.ticket), Unbounded)).next()?, ..self })
+    }
+}
+
 impl Ask {
+    fn of(job: &Job, terms: Terms) -> Self {
+        let (Terms { budget, priority, .. }, shape) = (terms, job.spec.shape.clone());
+        let class = Class { budget, priority, is_free: terms.is_free(), debug_gpus: terms.debug.then_some(shape.gpus) };
+        Self { class, user: job.owner.clone(), terms, shape }
+    }
+
     /// How long it can keep a service off its GPUs.
     pub fn lent_for(&self) -> Span {
         self.terms.firm() + self.terms.grace
@@ -106,6 +138,10 @@ impl Line {
         self.lanes.iter().map(|(ask, lane)| (&**ask, lane))
     }
 
+    pub fn fronts(&self) -> impl Iterator<Item = Front<'_>> {
+        self.lanes().map(|(ask, lane)| Front { ask, ticket: *lane.first().expect("no lane is empty"), lane })
+    }
+
     pub fn place(&self, job: JobId) -> Option<(&Ask, Ticket)> {
         self.places.get(&job).map(|(ask, ticket)| (&**ask, *ticket))
     }
@@ -122,13 +158,10 @@ impl Line {
             return;
         }
         let job = &state.jobs()[&id];
-        let terms = Terms::of(job, next_attempt(job).number, scene, standings);
-        let ask = Ask { terms, shape: job.spec.shape.clone(), user: job.owner.clone() };
-        let ticket = Ticket { since: job.queued_at, job: id };
-        let ask =
-            self.lanes.get_key_value(&ask).map_or_else(|| Arc::new(ask.clone()), |(shared, _)| Arc::clone(shared));
-        self.lanes.entry(Arc::clone(&ask)).or_default().insert(ticket);
-        self.places.insert(id, (ask, ticket));
+        let ask = Ask::of(job, Terms::of(job, next_attempt(job).number, scene, standings));
+        let (lane, ticket) = (self.lanes.entry(Arc::new(ask)), Ticket { since: job.queued_at, job: id });
+        self.places.insert(id, (Arc::clone(lane.key()), ticket));
+        lane.or_default().insert(ticket);
     }
 
     fn remove(&mut self, job: JobId) {

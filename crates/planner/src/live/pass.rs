@@ -2,17 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use slotwise_model::{BudgetPath, JobId, Span, Timestamp};
+use slotwise_model::{BudgetPath, JobId, Timestamp};
 use slotwise_state::{Decision, Standings};
 
 use super::{
     Scene, Strategy,
     draft::Draft,
     layout::LastLayout,
-    line::{Ask, Line, Ticket},
+    line::{Ask, Front, Line, Ticket},
     openings::{Chance, Openings},
-    order::{Front, Order, Turns},
+    order::Turns,
     placement::{Fit, Request},
+    queue::Queue,
     room::Room,
     scaling::{self, Need},
     site::Tenant,
@@ -27,9 +28,6 @@ const DEBUG_BURST_USE_MAX: f64 = 1.5;
 /// A free job that has been preempted before leaves one GPU in this many idle. A busy cluster always has a short job
 /// about to arrive, and the last idle GPU would change hands twice for each of them.
 const SLACK_ONE_IN: u32 = 128;
-/// Standings drift as time passes. They are looked at again after this part of the youngest preemptible job's age.
-const DRIFT_ONE_IN: i64 = 4;
-const DRIFT_CHECKS: (Span, Span) = (Span::from_millis(50), Span::from_mins(10));
 
 pub struct Pass<'a> {
     pub draft: Draft<'a>,
@@ -64,103 +62,69 @@ impl<'a> Pass<'a> {
         }
         self.room = Room::new(&self.draft, &self.needs);
         self.keep_reservations();
-        let mut fronts = Front::all(self.line);
-        self.serve_in_order(&mut fronts);
+        let mut queue = Queue::new(self.draft.scene, self.line.fronts());
+        self.serve_in_order(&mut queue);
         if self.draft.scene.strategy != Strategy::Fifo {
-            self.reserve_for_overdue(&fronts);
-            self.backfill(fronts, last_layout);
+            self.reserve_for_overdue(queue.fronts());
+            self.backfill(&queue, last_layout);
         }
     }
 
     /// Starts jobs until one has to wait, and gives that one a reservation.
-    fn serve_in_order(&mut self, fronts: &mut Vec<Front<'a>>) {
-        while let Some(index) = self.order().first(fronts, |ask| self.skips(ask)) {
-            let Front { ask, ticket, .. } = fronts[index];
+    fn serve_in_order(&mut self, queue: &mut Queue<'a>) {
+        // Set while lanes are being passed over, which can be hundreds in a row.
+        let mut openings = None;
+        while let Some((lane, Front { ask, ticket, .. })) = self.first(queue) {
             let is_reserved = self.draft.promise_to(ticket.job).is_some();
-            if self.started.contains(&ticket.job) || (!is_reserved && self.try_start(ask, ticket)) {
-                Front::advance(fronts, index);
+            let may_fit = openings.as_mut().is_none_or(|openings| self.chance(openings, ask, ticket) != Chance::None);
+            if self.started.contains(&ticket.job) || (!is_reserved && may_fit && self.try_start(ask, ticket)) {
+                queue.advance(lane);
+                openings = None;
                 continue;
             }
             // Skipping the line does not make a job its head, and nor is a job that waiting cannot help.
-            if self.skips(ask) && self.order().first(fronts, |_| false) != Some(index) {
+            let mut in_turn = || queue.first(&self.draft.standings, self.turns, |_| false).map(|(lane, _)| lane);
+            if self.skips(ask) && in_turn() != Some(lane) {
                 self.reserve_for_debug(ask, ticket);
-                self.watch(&fronts.swap_remove(index));
             } else if is_reserved || (self.capping_budget(ticket.job).is_none() && self.reserve(ask, ticket)) {
                 self.head = Some(ticket.job);
                 return;
-            } else {
-                self.watch(&fronts.swap_remove(index));
             }
+            queue.remove(lane);
+            let openings = openings.get_or_insert_with(|| Openings::of(&self.draft));
+            self.chance(openings, ask, ticket);
+            self.watch(openings);
         }
     }
 
-    /// Starts whatever else can start without delaying a reservation.
-    fn backfill(&mut self, mut fronts: Vec<Front<'a>>, last_layout: &mut LastLayout) {
-        let everyone = last_layout.is_stale(self.draft.scene.now).then(|| fronts.clone());
-        let mut chances = self.keep_hopeful(&mut fronts);
-        if let Some(everyone) = everyone.filter(|_| self.has_choice(&fronts)) {
-            self.start_by_layout(everyone, last_layout);
-        }
-        while let Some(index) = self.order().first(&fronts, |ask| self.skips(ask)) {
-            let Front { ask, ticket, .. } = fronts[index];
-            let is_reserved = self.draft.promise_to(ticket.job).is_some();
-            if self.started.contains(&ticket.job) || (!is_reserved && self.try_start(ask, ticket)) {
-                Front::advance(&mut fronts, index);
-                chances = self.keep_hopeful(&mut fronts);
-                continue;
+    pub fn first(&self, queue: &mut Queue<'a>) -> Option<(usize, Front<'a>)> {
+        queue.first(&self.draft.standings, self.turns, |ask| self.skips(ask))
+    }
+
+    /// The jobs of some lanes that wait with no reservation, in the order in which they would start if each could.
+    pub fn in_order(
+        &self,
+        fronts: impl Iterator<Item = Front<'a>>,
+        skips: impl Fn(&Ask) -> bool,
+    ) -> impl Iterator<Item = (&'a Ask, Ticket)> {
+        let mut queue = Queue::new(self.draft.scene, fronts);
+        let (mut standings, mut turns) = (self.draft.standings.clone(), self.turns.clone());
+        std::iter::from_fn(move || {
+            loop {
+                let (lane, Front { ask, ticket, .. }) = queue.first(&standings, &turns, &skips)?;
+                queue.advance(lane);
+                if !self.started.contains(&ticket.job) && self.draft.promise_to(ticket.job).is_none() {
+                    let charged = if ask.terms.is_free() { 0 } else { ask.shape.total_gpus() };
+                    standings.hold(ask.terms.budget, charged.into());
+                    turns.take(&ask.user);
+                    return Some((ask, ticket));
+                }
             }
-            // What failed for want of room will fail for every job that needs the same for longer, with no more right.
-            let lacked_room = !is_reserved && self.capping_budget(ticket.job).is_none();
-            let is_alike = |other: &Ask| {
-                let (ours, theirs) = (ask.terms, other.terms);
-                other.shape == ask.shape
-                    && theirs.is_free() == ours.is_free()
-                    && theirs.firm() >= ours.firm()
-                    && theirs.grace >= ours.grace
-            };
-            let hopeful = fronts.into_iter().zip(chances).filter(|(front, chance)| {
-                front.ticket != ticket && !(lacked_room && *chance == Chance::Common && is_alike(front.ask))
-            });
-            (fronts, chances) = hopeful.unzip();
-        }
+        })
     }
 
-    /// Drops the jobs that clearly cannot start now, and asks to be woken when time alone could change that.
-    fn keep_hopeful(&mut self, fronts: &mut Vec<Front<'a>>) -> Vec<Chance> {
-        let (now, mut openings, mut chances) = (self.draft.scene.now, Openings::of(&self.draft), Vec::new());
-        fronts.retain(|&Front { ask, ticket, .. }| {
-            let chance = openings.chance(ask, self.right(ask, ticket));
-            let is_hopeful = chance != Chance::None
-                && openings.loose_gpus() >= self.slack_wanted(ask)
-                && self.room.allowance(now, self.lent_until(ask)).might_cover(ask.shape.total_gpus());
-            chances.extend(is_hopeful.then_some(chance));
-            is_hopeful
-        });
-        let drifts = !self.draft.scene.state.budgets().is_empty();
-        let drift_at = openings.youngest_exposed().filter(|_| drifts).map(|since| {
-            now + Span::from_millis(now.since(since).as_millis() / DRIFT_ONE_IN).clamp(DRIFT_CHECKS.0, DRIFT_CHECKS.1)
-        });
-        for at in [Some(openings.widen_at), drift_at].into_iter().flatten() {
-            self.draft.wake(at);
-        }
-        chances
-    }
-
-    /// Asks to be woken when a job that is passed over could preempt more.
-    fn watch(&mut self, front: &Front<'a>) {
-        self.keep_hopeful(&mut vec![front.clone()]);
-    }
-
-    /// Whether several kinds of funded job compete for idle GPUs.
-    fn has_choice(&self, hopeful: &[Front]) -> bool {
-        let idle: u32 = self.draft.sites.iter().map(|site| site.idle.len()).sum();
-        let competes =
-            |front: &&Front| !front.ask.terms.is_free() && (1..=idle).contains(&front.ask.shape.total_gpus());
-        self.draft.scene.strategy == Strategy::Horizon && idle > 1 && hopeful.iter().filter(competes).count() > 1
-    }
-
-    pub fn order(&self) -> Order<'_> {
-        Order { scene: self.draft.scene, ranks: self.draft.standings.ranks(), turns: self.turns }
+    pub fn chance(&self, openings: &mut Openings, ask: &Ask, ticket: Ticket) -> Chance {
+        openings.chance(&self.draft.standings, ask, ticket, self.skips(ask))
     }
 
     /// Whether it is a debug job, with room in its budget's debug lane.
@@ -174,12 +138,8 @@ impl<'a> Pass<'a> {
         }
     }
 
-    pub fn right<'r>(&self, ask: &'r Ask, ticket: Ticket) -> Right<'r> {
-        Right::Job { ask, ticket, skips: self.skips(ask) }
-    }
-
     /// The loose GPUs that there must be for it to start, if that is more than it takes.
-    fn slack_wanted(&self, ask: &Ask) -> u32 {
+    pub fn slack_wanted(&self, ask: &Ask) -> u32 {
         let slack = self.usable_gpus / SLACK_ONE_IN;
         let defers = ask.terms.is_free() && ask.terms.requeued && ask.shape.nodes == 1 && slack > 0;
         if defers { ask.shape.gpus + slack } else { 0 }
@@ -199,7 +159,7 @@ impl<'a> Pass<'a> {
     pub fn request<'r>(&'r self, ask: &'r Ask, ticket: Ticket) -> Request<'r> {
         Request {
             shape: &ask.shape,
-            right: self.right(ask, ticket),
+            right: Right::Job { ask, ticket, skips: self.skips(ask) },
             promise: self.draft.promise_to(ticket.job),
             firm_until: Some(self.draft.scene.now + ask.terms.firm()),
             is_free: ask.terms.is_free(),

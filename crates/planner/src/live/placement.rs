@@ -2,13 +2,14 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use slotwise_model::{AttemptId, GpuSet, Shape, Span, Timestamp};
+use slotwise_model::{AttemptId, GpuSet, GpuType, Shape, Span, Timestamp};
 use smallvec::SmallVec;
 
 use super::{
     draft::{Draft, Promise},
     finder::Finder,
     room::Allowance,
+    site::Site,
     yielding::{Loss, Right},
 };
 
@@ -73,6 +74,13 @@ pub struct Waste {
     pub position: i64,
 }
 
+impl Price {
+    /// Whether the block is idle, and wanted by no reservation. Whatever is in the way is some loss.
+    pub fn is_nothing(&self) -> bool {
+        self.loss == Loss::default() && !self.intrudes
+    }
+}
+
 impl Fit {
     pub fn clear_at(&self) -> Timestamp {
         self.spots.iter().map(|spot| spot.price.clear_at).max().unwrap_or(Timestamp::NEVER)
@@ -96,6 +104,11 @@ impl Fit {
 
 impl Request<'_> {
     pub fn best(&self, draft: &Draft) -> Option<Fit> {
+        draft.vacancies.as_ref().and_then(|vacancies| vacancies.best(self, draft)).or_else(|| self.scan(draft))
+    }
+
+    /// Asks every site.
+    pub fn scan(&self, draft: &Draft) -> Option<Fit> {
         let mut finder = Finder::new(self, draft);
         let fit = if self.shape.nodes == 1 {
             let mut best = None;
@@ -105,8 +118,7 @@ impl Request<'_> {
             let spots = (0..draft.sites.len()).filter_map(|site| finder.best_on(site, None));
             let mut by_type: BTreeMap<_, Vec<Spot>> = BTreeMap::new();
             for spot in spots {
-                let gpu_type = draft.sites[spot.site].node.spec.gpu_type.as_ref();
-                by_type.entry(gpu_type.filter(|_| self.shape.gpus > 0)).or_default().push(spot);
+                by_type.entry(self.gang_type(&draft.sites[spot.site])).or_default().push(spot);
             }
             let gangs = by_type.into_values().filter_map(|spots| gang(draft, spots, self.shape.nodes as usize));
             gangs.filter(|fit| self.allows(draft, fit)).min_by_key(|fit| (fit.clear_at(), fit.endless(), fit.loss()))?
@@ -121,38 +133,48 @@ impl Request<'_> {
         Some(Fit { spots }).filter(|fit| self.allows(draft, fit))
     }
 
-    fn allows(&self, draft: &Draft, fit: &Fit) -> bool {
+    /// A gang's sites must agree on this.
+    pub fn gang_type<'s>(&self, site: &'s Site) -> Option<&'s GpuType> {
+        site.node.spec.gpu_type.as_ref().filter(|_| self.shape.gpus > 0)
+    }
+
+    pub fn allows(&self, draft: &Draft, fit: &Fit) -> bool {
         self.now_within.is_none_or(|allowance| allowance.covers(draft, fit.blocks()))
     }
 }
 
 /// The cheapest `nodes` of the spots that are clear soonest, in as few racks as that leaves a choice of.
 fn gang(draft: &Draft, mut spots: Vec<Spot>, nodes: usize) -> Option<Fit> {
-    spots.sort_by_key(|spot| spot.price.clear_at);
-    let clear_at = spots.get(nodes - 1)?.price.clear_at;
+    if spots.len() < nodes {
+        return None;
+    }
+    let clear_at = spots.select_nth_unstable_by_key(nodes - 1, |spot| spot.price.clear_at).1.price.clear_at;
     spots.retain(|spot| spot.price.clear_at <= clear_at);
-    spots.sort_by_key(|spot| Price { clear_at, ..spot.price });
+    let price = |spot: &Spot| Price { clear_at, ..spot.price };
     // A gang that has to go for one node frees its others for nothing.
-    let going = spots[nodes - 1].price.sole_gang;
-    let cost =
-        |spot: &Spot| (going.is_none() || spot.price.sole_gang != going).then_some(Price { clear_at, ..spot.price });
-    spots.sort_by_key(|spot| (cost(spot), spot.waste));
-    let dearest = cost(&spots[nodes - 1]);
+    let going = spots.select_nth_unstable_by_key(nodes - 1, price).1.price.sole_gang;
+    let cost = |spot: &Spot| (going.is_none() || spot.price.sole_gang != going).then(|| price(spot));
+    let dearest = cost(spots.select_nth_unstable_by_key(nodes - 1, cost).1);
+    spots.retain(|spot| cost(spot) <= dearest);
+    spots.sort_unstable_by_key(|spot| spot.waste);
 
     let rack = |spot: &Spot| &draft.sites[spot.site].node.spec.rack;
     let (mut chosen, mut racks) = (Vec::new(), BTreeMap::<_, Vec<Spot>>::new());
-    for spot in spots.into_iter().take_while(|spot| cost(spot) <= dearest) {
+    for spot in spots {
         if cost(&spot) < dearest { chosen.push(spot) } else { racks.entry(rack(&spot)).or_default().push(spot) }
     }
     while chosen.len() < nodes {
-        // A rack that is used already; else the smallest that holds the rest; else the largest.
         let missing = nodes - chosen.len();
         let is_new = |name| chosen.iter().all(|spot| rack(spot) != name);
-        let (&name, _) = racks
-            .iter()
-            .min_by_key(|&(&name, spots)| (is_new(name), spots.len() < missing, spots.len().abs_diff(missing)))?;
+        let (&name, _) =
+            racks.iter().min_by_key(|&(&name, spots)| (is_new(name), rack_misfit(spots.len(), missing)))?;
         chosen.extend(racks.remove(name)?.into_iter().take(missing));
     }
     chosen.sort_by_key(|spot| spot.site);
     Some(Fit { spots: chosen })
+}
+
+/// The least is the smallest rack that holds the missing nodes, or else the largest.
+pub fn rack_misfit(size: usize, missing: usize) -> (bool, usize) {
+    (size < missing, size.abs_diff(missing))
 }

@@ -8,7 +8,6 @@ use slotwise_state::{Decision, Standings};
 use super::{
     layout::Purpose,
     line::{Ask, Ticket},
-    order::{Front, Order},
     pass::Pass,
     waiting::{Obstacle, Waiting},
 };
@@ -112,23 +111,9 @@ impl<'a> Pass<'a> {
 
     /// Those with a reservation, and then the line as it would be served if each job could start.
     fn jobs_before(&self, ours: Ticket) -> Vec<(&'a Ask, Ticket)> {
-        let mut before: Vec<_> =
-            self.draft.promises.iter().filter_map(|promise| self.line.place(promise.job)).collect();
-        let (mut fronts, mut standings) = (Front::all(self.line), self.draft.standings.clone());
-        let mut turns = self.turns.clone();
-        while before.len() < AHEAD_MAX {
-            let order = Order { scene: self.draft.scene, ranks: standings.ranks(), turns: &turns };
-            let next = order.first(&fronts, |ask| self.skips(ask)).filter(|&index| fronts[index].ticket != ours);
-            let Some(index) = next else { break };
-            let Front { ask, ticket, .. } = fronts[index];
-            Front::advance(&mut fronts, index);
-            if !self.started.contains(&ticket.job) && self.draft.promise_to(ticket.job).is_none() {
-                standings.hold(ask.terms.budget, if ask.terms.is_free() { 0.0 } else { ask.shape.total_gpus().into() });
-                turns.take(&ask.user);
-                before.push((ask, ticket));
-            }
-        }
-        before
+        let reserved = self.draft.promises.iter().filter_map(|promise| self.line.place(promise.job));
+        let others = self.in_order(self.line.fronts(), |ask| self.skips(ask)).take_while(|&(_, ticket)| ticket != ours);
+        reserved.chain(others).take(AHEAD_MAX).collect()
     }
 
     fn lead(&self, (theirs, their_ticket): (&Ask, Ticket), (ours, our_ticket): (&Ask, Ticket)) -> Lead {

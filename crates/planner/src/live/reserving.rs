@@ -8,8 +8,7 @@ use slotwise_state::{Decision, Reservation};
 use super::{
     Strategy,
     draft::Promise,
-    line::{Ask, Ticket},
-    order::Front,
+    line::{Ask, Front, Ticket},
     pass::Pass,
     placement::{Fit, Request},
 };
@@ -37,7 +36,7 @@ impl Pass<'_> {
             // One that is in another cluster is for that cluster's planner to keep.
             if let Some(blocks) = blocks.collect() {
                 let (at, incumbents) = (reservation.at, reservation.incumbents.clone());
-                self.draft.promises.push(Promise { job, blocks, at, incumbents, is_free: ask.terms.is_free() });
+                self.draft.promise(Promise { job, blocks, at, incumbents, is_free: ask.terms.is_free() });
             }
         }
         self.draft.promises.sort_by_key(|promise| (promise.is_free, promise.at));
@@ -80,9 +79,9 @@ impl Pass<'_> {
 
     /// Gives each budget's most overdue job a reservation, unless the budget has one or is well ahead of most others.
     /// A budget whose small jobs use up its share never reaches the head of the line, and its large ones would starve.
-    pub fn reserve_for_overdue(&mut self, fronts: &[Front]) {
+    pub fn reserve_for_overdue<'f>(&mut self, fronts: impl Iterator<Item = Front<'f>>) {
         let (now, mut oldest, mut budgets) = (self.draft.scene.now, BTreeMap::new(), BTreeSet::new());
-        for &Front { ask, ticket, .. } in fronts.iter().filter(|front| !front.ask.terms.is_free()) {
+        for Front { ask, ticket, .. } in fronts.filter(|front| !front.ask.terms.is_free()) {
             budgets.insert(ask.terms.budget);
             let overdue_at = ticket.overdue_at(ask.shape.nodes);
             if overdue_at <= now && ask.shape.total_gpus() > 1 && !self.started.contains(&ticket.job) {
@@ -154,13 +153,12 @@ impl Pass<'_> {
 
         // One that is due stays as it is, rather than follow the clock through the log.
         let is_due = self.is_due(offer.at);
-        match self.draft.promises.iter_mut().find(|old| old.job == job) {
-            Some(old) if old.blocks == promise.blocks && (old.at == promise.at || (is_due && old.at < promise.at)) => {
-                return;
-            }
-            Some(old) => *old = promise,
-            None => self.draft.promises.push(promise),
+        let stands =
+            |old: &Promise| old.blocks == promise.blocks && (old.at == promise.at || (is_due && old.at < promise.at));
+        if self.draft.promise_to(job).is_some_and(stands) {
+            return;
         }
+        self.draft.promise(promise);
         let blocks = offer.fit.blocks().map(|(site, gpus)| self.draft.block(site, gpus)).collect();
         self.draft
             .decisions

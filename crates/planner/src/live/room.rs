@@ -105,6 +105,11 @@ impl Allowance<'_> {
         })
     }
 
+    /// Whether it covers one block of this size wherever that lies.
+    pub fn covers_any(&self, gpus: u32) -> bool {
+        self.cells.iter().all(|&allowed| allowed >= gpus.into())
+    }
+
     /// A quick test that may say yes where [`Self::covers`] will say no.
     pub fn might_cover(&self, gpus: u32) -> bool {
         let refuses = |(pool, &allowed): (&Pool, &i64)| {

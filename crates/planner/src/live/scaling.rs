@@ -227,8 +227,8 @@ impl Scaler<'_, '_> {
                 return self.wake_when_window_slides(&self.service.releases);
             }
             *releases_left -= size;
-            let attempt = members.swap_remove(index).attempt;
-            self.draft.dismiss(attempt);
+            let Member { attempt, site, .. } = members.swap_remove(index);
+            self.draft.dismiss(attempt, site);
             self.draft.decisions.push(Decision::RemoveReplica { job: attempt.job });
         }
     }

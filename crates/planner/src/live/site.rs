@@ -22,7 +22,7 @@ pub struct Site {
     /// GPUs that nobody holds or claims.
     pub idle: GpuSet,
     /// Of all seats together, which can be more than the node has.
-    taken: (Cpus, Memory),
+    pub taken: (Cpus, Memory),
 }
 
 /// One job's part of a node.
@@ -134,6 +134,18 @@ impl Site {
     /// The GPUs of the staying tenants that `picks` picks.
     pub fn gpus_of(&self, picks: impl Fn(&Tenant) -> bool) -> GpuSet {
         self.staying().filter(|seat| picks(&seat.tenant)).fold(GpuSet::EMPTY, |gpus, seat| gpus | seat.resources.gpus)
+    }
+
+    pub fn is_narrow(&self, gpus: u32) -> bool {
+        2 * gpus < self.node.spec.gpus
+    }
+
+    pub fn narrow_gpus(&self) -> u32 {
+        self.gpus_of(|tenant| tenant.replica.is_none() && self.is_narrow(tenant.gpus)).len()
+    }
+
+    pub fn replica_gpus(&self) -> u32 {
+        self.gpus_of(|tenant| tenant.replica.is_some()).len()
     }
 }
 

@@ -8,15 +8,14 @@ use std::{
 
 use serde::Serialize;
 use slotwise_model::{BudgetPath, ClusterName, End, GpuSet, JobId, NodeName, Timestamp, UserName, WindowName};
-use slotwise_state::{Block, Job, Maintenance, State};
+use slotwise_state::{Block, Job, State};
 
 use super::{
     Outlook, Scene, Strategy,
+    diagnosis::Diagnosis,
     layout::{LastLayout, Purpose},
-    line::{Ask, Ticket},
-    order::{Front, Turns},
+    order::Turns,
     pass::Pass,
-    placement::Request,
     survey::Survey,
 };
 
@@ -149,15 +148,18 @@ pub(super) fn replay<T>(scene: Scene, mut turns: Turns, read: impl FnOnce(&Pass,
 
 impl Pass<'_> {
     fn reasons(&self) -> BTreeMap<JobId, Waiting> {
-        let (Scene { state, cluster, now, .. }, mut found) = (self.draft.scene, BTreeMap::new());
+        let (Scene { state, cluster, now, .. }, mut found) = (self.draft.scene, Vec::new());
+        let mut diagnosis = Diagnosis::new(self);
         for (ask, lane) in self.line.lanes() {
             let mut tickets = lane.iter().filter(|ticket| !self.started.contains(&ticket.job)).peekable();
             let Some(&&first) = tickets.peek() else { continue };
-            let obstacle = self.obstacle(ask, first);
+            let obstacle = diagnosis.obstacle(ask, first);
             found.extend(tickets.map(|ticket| (ticket.job, Waiting::unplanned(obstacle.clone()))));
         }
+        found.sort_by_cached_key(|&(job, _)| job);
+        let mut found = BTreeMap::from_iter(found);
         let block = |site: usize, gpus| Block { node: self.draft.sites[site].node.name.clone(), gpus };
-        let layout = self.lay_out(Front::all(self.line), Purpose::Predict, &LastLayout::default());
+        let layout = self.lay_out(self.line.fronts(), Purpose::Predict, &LastLayout::default());
         for (_, ticket, start, gpus) in layout.jobs.into_iter().filter(|&(_, _, start, _)| start > now) {
             let planned = gpus.iter().map(|gpus| block(gpus.node, GpuSet::from_bits(gpus.mask))).collect();
             found
@@ -200,54 +202,6 @@ impl Pass<'_> {
             }),
         );
         found
-    }
-
-    /// Lifts one rule after another until the job would fit.
-    fn obstacle(&self, ask: &Ask, ticket: Ticket) -> Obstacle {
-        if let Some(budget) = self.capping_budget(ticket.job) {
-            return Obstacle::UserCap { budget: budget.clone() };
-        }
-        let (draft, now, shape) = (&self.draft, self.draft.scene.now, &ask.shape);
-        let (lendable, unlimited) = (self.room.allowance(now, self.lent_until(ask)), self.room.allowance(now, None));
-        let request = Request { now_within: Some(&unlimited), ..self.request(ask, ticket) };
-        if let Some(unbound) = (Request { firm_until: None, ..request }).best(draft) {
-            let in_the_way = draft.promises.iter().find(|promise| {
-                promise.job != ticket.job && unbound.blocks().any(|(site, _)| promise.on(site).is_some())
-            });
-            return match in_the_way {
-                Some(promise) if request.best(draft).is_none() => Obstacle::HeldForJob { job: promise.job },
-                _ if (Request { now_within: Some(&lendable), ..request }).best(draft).is_none() => {
-                    Obstacle::HeldForServices
-                }
-                _ => Obstacle::Outranked,
-            };
-        }
-
-        let suitable = || draft.sites.iter().filter(|site| site.suits(shape) && site.has_time_for(request.lead, now));
-        let (nodes_available, gpus_needed) = (suitable().count() as u32, shape.total_gpus());
-        let free = || suitable().map(|site| site.loose().gpus);
-        let gpus_free = free().map(|gpus| gpus.len()).sum();
-        let with_a_block = || suitable().filter(|site| site.loose().gpus.largest_block() >= shape.gpus);
-        let closing = draft.sites.iter().filter(|site| {
-            site.node.spec.suits(shape) && (site.node.is_in_maintenance() || !site.has_time_for(request.lead, now))
-        });
-        let mut windows: Vec<_> = closing.filter_map(|site| site.node.maintenance.clone()).collect();
-        windows.sort_by_key(|next| next.until);
-        let last_needed = shape.nodes.checked_sub(nodes_available + 1).and_then(|index| windows.get(index as usize));
-        if let Some(Maintenance { window, from, until, .. }) = last_needed.cloned() {
-            Obstacle::Maintenance { window, from, until }
-        } else if nodes_available < shape.nodes {
-            Obstacle::NodesUnavailable { nodes_needed: shape.nodes, nodes_available }
-        } else if gpus_free < gpus_needed {
-            Obstacle::Busy { gpus_needed, gpus_free }
-        } else if with_a_block().count() >= shape.nodes as usize
-            && with_a_block().any(|site| !site.loose().contains(site.node.spec.allot(shape, Default::default())))
-        {
-            Obstacle::CpusOrMemory
-        } else {
-            let largest_free_block = free().map(|gpus| gpus.largest_block()).max().unwrap_or(0);
-            Obstacle::Fragmented { gpus_needed, gpus_free, largest_free_block }
-        }
     }
 }
 

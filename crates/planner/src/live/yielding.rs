@@ -5,6 +5,7 @@ use slotwise_state::Standings;
 
 use super::{
     line::{Ask, Ticket},
+    order::overdue_after,
     site::Tenant,
 };
 
@@ -54,32 +55,33 @@ pub fn budget_yields(standings: &Standings, ahead: usize, behind: usize) -> bool
 impl Right<'_> {
     /// From when it may preempt `tenant`, if ever. `yields` is [`budget_yields`] towards the asker's budget.
     pub fn preempts_at(self, tenant: &Tenant, yields: impl FnOnce(usize) -> bool) -> Timestamp {
-        let held = &tenant.terms;
-        let from = match self {
+        match self {
             Self::None => Timestamp::NEVER,
-            Self::Service => Timestamp::EPOCH,
-            Self::Job { ask, .. } if ask.terms.is_free() => Timestamp::NEVER,
-            Self::Job { .. } if held.is_free() => Timestamp::EPOCH,
-            Self::Job { ask, skips: true, .. }
-                if tenant.nodes == 1
-                    && held.resumable
-                    && ask.terms.firm().as_millis() <= held.protection.as_millis() / DEBUG_ADVANTAGE =>
-            {
-                Timestamp::EPOCH
+            Self::Service => tenant.protected_until(),
+            Self::Job { ask, ticket, skips } => {
+                let (wait, from) = gives_way(tenant, ask, skips, yields);
+                (ticket.since + wait).max(from)
             }
-            Self::Job { ask, ticket, .. } => {
-                let same_budget = held.budget == ask.terms.budget;
-                if if same_budget { ask.terms.priority > held.priority } else { yields(held.budget) } {
-                    (ticket.since + patience(ask, tenant)).max(settled_at(tenant, ask))
-                } else if same_budget && held.resumable && tenant.nodes <= ask.shape.nodes {
-                    ticket.overdue_at(ask.shape.nodes)
-                } else {
-                    Timestamp::NEVER
-                }
-            }
-        };
-        from.max(tenant.protected_until())
+        }
     }
+}
+
+/// How long a job must have waited before `tenant` gives way to it, and from when it does at the earliest.
+pub fn gives_way(tenant: &Tenant, ask: &Ask, skips: bool, yields: impl FnOnce(usize) -> bool) -> (Span, Timestamp) {
+    let (held, same_budget) = (&tenant.terms, tenant.terms.budget == ask.terms.budget);
+    let is_much_shorter = ask.terms.firm().as_millis() <= held.protection.as_millis() / DEBUG_ADVANTAGE;
+    let (wait, from) = if ask.terms.is_free() {
+        (Span::ZERO, Timestamp::NEVER)
+    } else if held.is_free() || (skips && tenant.nodes == 1 && held.resumable && is_much_shorter) {
+        (Span::ZERO, Timestamp::EPOCH)
+    } else if if same_budget { ask.terms.priority > held.priority } else { yields(held.budget) } {
+        (patience(ask, tenant), settled_at(tenant, ask))
+    } else if same_budget && held.resumable && tenant.nodes <= ask.shape.nodes {
+        (overdue_after(ask.shape.nodes), Timestamp::EPOCH)
+    } else {
+        (Span::ZERO, Timestamp::NEVER)
+    };
+    (wait, from.max(tenant.protected_until()))
 }
 
 /// A gang that was hard to line up gives way to a smaller job only once it has run for as long as it waited.
