@@ -10,6 +10,8 @@
 //! Three things save a scan and change no decision: the [`queue`] of lanes, the [`vacancies`] among the sites, and the
 //! [`openings`] that tell [`backfill`] which jobs are worth a search.
 
+#[cfg(test)]
+mod agreement;
 mod backfill;
 mod diagnosis;
 mod draft;

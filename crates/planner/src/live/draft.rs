@@ -121,9 +121,8 @@ impl<'a> Draft<'a> {
         for index in if is_gang { 0..self.sites.len() } else { seen_on..seen_on + 1 } {
             if let Some(place) = self.sites[index].seats.iter().position(is_its) {
                 let site = Arc::make_mut(&mut self.sites[index]);
-                let seat = site.seats[place];
-                site.seats[place].phase = Phase::Leaving { by: self.scene.now + seat.tenant.terms.grace };
-                charge(&mut self.standings, site, &seat, -1.0);
+                site.unseat(place, self.scene.now);
+                charge(&mut self.standings, site, &site.seats[place], -1.0);
                 self.refile(index);
             }
         }

@@ -42,6 +42,7 @@ impl<'a> Finder<'a> {
     }
 
     /// The best block on a site, or the price of `only`.
+    #[inline]
     pub fn best_on(&mut self, index: usize, only: Option<GpuSet>) -> Option<Spot> {
         let mut best = None;
         self.improve(&mut best, index, only);
@@ -49,12 +50,20 @@ impl<'a> Finder<'a> {
     }
 
     /// Replaces `best` if the site has a better block.
+    #[inline]
     pub fn improve(&mut self, best: &mut Option<Spot>, index: usize, only: Option<GpuSet>) {
-        let (request, site, now) = (self.request, &*self.draft.sites[index], self.draft.scene.now);
-        let (size, own) = (request.shape.gpus, request.promise.and_then(|promise| Some((promise, promise.on(index)?))));
-        let latest = best.as_ref().map_or(Timestamp::NEVER, |best| best.price.clear_at);
-        let latest = if request.now_within.is_some() { now } else { latest };
+        let latest = match self.request.now_within {
+            Some(_) => self.draft.scene.now,
+            None => best.as_ref().map_or(self.request.clear_by, |best| best.price.clear_at),
+        };
+        if self.draft.sites[index].might_open(self.request.shape.gpus, latest) {
+            self.search(best, index, only, latest);
+        }
+    }
 
+    fn search(&mut self, best: &mut Option<Spot>, index: usize, only: Option<GpuSet>, latest: Timestamp) {
+        let (request, site) = (self.request, &*self.draft.sites[index]);
+        let (size, own) = (request.shape.gpus, request.promise.and_then(|promise| Some((promise, promise.on(index)?))));
         let mut open = site.usable.gpus;
         self.movable.clear();
         for seat in &site.seats {

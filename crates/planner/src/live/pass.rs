@@ -165,6 +165,7 @@ impl<'a> Pass<'a> {
             is_free: ask.terms.is_free(),
             lead: ask.lent_for(),
             appetite: ask.shape.total_gpus(),
+            clear_by: Timestamp::NEVER,
             now_within: None,
         }
     }

@@ -27,6 +27,8 @@ pub struct Request<'a> {
     pub lead: Span,
     /// The GPUs wanted in all, by it and by others like it that follow at once.
     pub appetite: u32,
+    /// A fit that is clear only after this is of no use.
+    pub clear_by: Timestamp,
     /// Set to look only for what is clear now, within what the services can spare.
     pub now_within: Option<&'a Allowance<'a>>,
 }

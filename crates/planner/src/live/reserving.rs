@@ -112,7 +112,8 @@ impl Pass<'_> {
         let promise = request.promise.expect("it is being renewed");
         let kept =
             self.offer(ask, request.on(&self.draft, promise.blocks.iter().map(|(site, held)| (*site, held.gpus))));
-        let offers = kept.into_iter().chain(self.offer(ask, request.best(&self.draft)));
+        let sooner = Request { clear_by: kept.as_ref().map_or(Timestamp::NEVER, |kept| kept.at), ..request };
+        let offers = kept.into_iter().chain(self.offer(ask, sooner.best(&self.draft)));
         let best = offers.min_by_key(|offer| (offer.at, offer.fit.clear_at(), offer.fit.endless()));
         match best.filter(|_| self.capping_budget(ticket.job).is_none()) {
             Some(offer) => self.promise(ask, ticket, offer),

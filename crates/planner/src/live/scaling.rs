@@ -202,6 +202,7 @@ impl Scaler<'_, '_> {
                 is_free: false,
                 lead: Span::ZERO,
                 appetite: left * shape.gpus,
+                clear_by: Timestamp::NEVER,
                 now_within: Some(&allowance),
             };
             let Some(fit) = request.best(self.draft) else {

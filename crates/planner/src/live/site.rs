@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use slotwise_model::{AttemptId, Cpus, GpuSet, JobId, Memory, Priority, Resources, Shape, Span, Timestamp};
 use slotwise_state::{Job, Node, Standings};
+use smallvec::SmallVec;
 
 use super::{
     Scene,
@@ -23,6 +24,8 @@ pub struct Site {
     pub idle: GpuSet,
     /// Of all seats together, which can be more than the node has.
     pub taken: (Cpus, Memory),
+    /// For each usable GPU, when no job is firm on it any more, from the soonest up.
+    firm_until: SmallVec<[Timestamp; 8]>,
 }
 
 /// One job's part of a node.
@@ -94,15 +97,42 @@ impl Site {
             seats: Vec::new(),
             idle: usable.gpus,
             taken: Default::default(),
+            firm_until: SmallVec::new(),
         };
-        holdings.chain(claims).for_each(|seat| site.seat(seat));
+        holdings.chain(claims).for_each(|seat| site.add(seat));
+        site.time_gpus();
         site
     }
 
     pub fn seat(&mut self, seat: Seat) {
+        self.add(seat);
+        self.time_gpus();
+    }
+
+    /// Has `seats[place]` leave.
+    pub fn unseat(&mut self, place: usize, now: Timestamp) {
+        self.seats[place].phase = Phase::Leaving { by: now + self.seats[place].tenant.terms.grace };
+        self.time_gpus();
+    }
+
+    fn add(&mut self, seat: Seat) {
         self.idle = self.idle - seat.resources.gpus;
         self.taken = (Cpus(self.taken.0.0 + seat.resources.cpus.0), Memory(self.taken.1.0 + seat.resources.memory.0));
         self.seats.push(seat);
+    }
+
+    fn time_gpus(&mut self) {
+        let firm_until = |gpu| {
+            let seats = self.staying().filter(|seat| seat.resources.gpus.overlaps(GpuSet::block(gpu, 1)));
+            seats.map(|seat| seat.tenant.since + seat.tenant.terms.firm()).max().unwrap_or(Timestamp::EPOCH)
+        };
+        self.firm_until = self.usable.gpus.iter().map(firm_until).collect();
+        self.firm_until.sort_unstable();
+    }
+
+    /// False if nobody could have that many GPUs here by `at`. It rules out most sites of a busy cluster at a glance.
+    pub fn might_open(&self, gpus: u32, at: Timestamp) -> bool {
+        gpus == 0 || self.firm_until.get(gpus as usize - 1).is_some_and(|&until| until <= at)
     }
 
     /// The CPUs and memory that would have to be given up for `wanted` to fit.
