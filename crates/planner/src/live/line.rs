@@ -5,7 +5,6 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Bound::{Excluded, Unbounded},
-    sync::Arc,
 };
 
 use slotwise_model::{JobId, Priority, Shape, Span, Timestamp, UserName};
@@ -34,9 +33,11 @@ pub struct Terms {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ask {
     pub class: Class,
-    pub user: UserName,
+    /// Stands for `user` within one line, and is quicker to compare.
+    pub user_number: usize,
     pub terms: Terms,
     pub shape: Shape,
+    pub user: UserName,
 }
 
 /// Between the jobs of one class, only their users' turns and their waiting decide the order.
@@ -61,13 +62,21 @@ pub struct Ticket {
 pub struct Front<'a> {
     pub ask: &'a Ask,
     pub ticket: Ticket,
-    lane: &'a BTreeSet<Ticket>,
+    behind: &'a BTreeSet<Ticket>,
 }
 
 #[derive(Debug, Clone, Default)]
 pub struct Line {
-    lanes: BTreeMap<Arc<Ask>, BTreeSet<Ticket>>,
-    places: BTreeMap<JobId, (Arc<Ask>, Ticket)>,
+    lanes: BTreeMap<Ask, Lane>,
+    places: BTreeMap<JobId, (Ask, Ticket)>,
+    user_numbers: BTreeMap<UserName, usize>,
+}
+
+/// Every pass reads the first job of every lane, so that one is kept at hand.
+#[derive(Debug, Clone)]
+struct Lane {
+    first: Ticket,
+    behind: BTreeSet<Ticket>,
 }
 
 impl Terms {
@@ -104,16 +113,21 @@ impl Terms {
 }
 
 impl Front<'_> {
+    /// Its own, and those behind it.
+    pub fn tickets(self) -> impl Iterator<Item = Ticket> {
+        std::iter::successors(Some(self), |front| front.next()).map(|front| front.ticket)
+    }
+
     pub fn next(self) -> Option<Self> {
-        Some(Self { ticket: *self.lane.range((Excluded(self.ticket), Unbounded)).next()?, ..self })
+        Some(Self { ticket: *self.behind.range((Excluded(self.ticket), Unbounded)).next()?, ..self })
     }
 }
 
 impl Ask {
-    fn of(job: &Job, terms: Terms) -> Self {
+    fn of(job: &Job, terms: Terms, user_number: usize) -> Self {
         let (Terms { budget, priority, .. }, shape) = (terms, job.spec.shape.clone());
         let class = Class { budget, priority, is_free: terms.is_free(), debug_gpus: terms.debug.then_some(shape.gpus) };
-        Self { class, user: job.owner.clone(), terms, shape }
+        Self { class, user_number, terms, shape, user: job.owner.clone() }
     }
 
     /// How long it can keep a service off its GPUs.
@@ -134,42 +148,45 @@ impl Line {
         self.lanes.is_empty()
     }
 
-    pub fn lanes(&self) -> impl Iterator<Item = (&Ask, &BTreeSet<Ticket>)> {
-        self.lanes.iter().map(|(ask, lane)| (&**ask, lane))
-    }
-
     pub fn fronts(&self) -> impl Iterator<Item = Front<'_>> {
-        self.lanes().map(|(ask, lane)| Front { ask, ticket: *lane.first().expect("no lane is empty"), lane })
+        self.lanes.iter().map(|(ask, lane)| Front { ask, ticket: lane.first, behind: &lane.behind })
     }
 
     pub fn place(&self, job: JobId) -> Option<(&Ask, Ticket)> {
-        self.places.get(&job).map(|(ask, ticket)| (&**ask, *ticket))
+        self.places.get(&job).map(|(ask, ticket)| (ask, *ticket))
     }
 
     /// Puts a job where the state says that it belongs, which may be nowhere.
     pub fn refile(&mut self, id: JobId, scene: Scene, standings: &Standings) {
         self.remove(id);
         let Scene { state, cluster, .. } = scene;
-        if !state.pending().contains(&id) || state.claims().contains_key(&id) || !state.jobs()[&id].may_run_in(cluster)
-        {
-            return;
-        }
-        if state.pauses().contains_key(cluster) {
+        if !state.pending().contains(&id) || state.claims().contains_key(&id) || state.pauses().contains_key(cluster) {
             return;
         }
         let job = &state.jobs()[&id];
-        let ask = Ask::of(job, Terms::of(job, next_attempt(job).number, scene, standings));
-        let (lane, ticket) = (self.lanes.entry(Arc::new(ask)), Ticket { since: job.queued_at, job: id });
-        self.places.insert(id, (Arc::clone(lane.key()), ticket));
-        lane.or_default().insert(ticket);
+        if !job.may_run_in(cluster) {
+            return;
+        }
+        let unused = self.user_numbers.len();
+        let user_number = *self.user_numbers.entry(job.owner.clone()).or_insert(unused);
+        let ask = Ask::of(job, Terms::of(job, next_attempt(job).number, scene, standings), user_number);
+        let ticket = Ticket { since: job.queued_at, job: id };
+        self.places.insert(id, (ask.clone(), ticket));
+        let lane = self.lanes.entry(ask).or_insert(Lane { first: ticket, behind: BTreeSet::new() });
+        if lane.first != ticket {
+            lane.behind.insert(lane.first.max(ticket));
+            lane.first = lane.first.min(ticket);
+        }
     }
 
     fn remove(&mut self, job: JobId) {
         let Some((ask, ticket)) = self.places.remove(&job) else { return };
         let lane = self.lanes.get_mut(&ask).expect("every place is in a lane");
-        lane.remove(&ticket);
-        if lane.is_empty() {
-            self.lanes.remove(&ask);
+        if !lane.behind.remove(&ticket) {
+            match lane.behind.pop_first() {
+                Some(next) => lane.first = next,
+                None => drop(self.lanes.remove(&ask)),
+            }
         }
     }
 }

@@ -118,7 +118,7 @@ impl<'a> Queue<'a> {
 /// `best` gives the key and the lane of the first job in a range of lanes.
 impl<K: Ord + Copy> Users<K> {
     fn new(fronts: &[Option<Front>], lanes: Range<usize>, best: impl Fn(Range<usize>) -> Option<(K, usize)>) -> Self {
-        let mut owners = lanes.filter_map(|lane| Some((lane, &fronts[lane]?.ask.user))).peekable();
+        let mut owners = lanes.filter_map(|lane| Some((lane, fronts[lane]?.ask.user_number))).peekable();
         let users = std::iter::from_fn(|| {
             let (start, user) = owners.next()?;
             let mut end = start + 1;

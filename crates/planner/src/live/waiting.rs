@@ -150,12 +150,13 @@ impl Pass<'_> {
     fn reasons(&self) -> BTreeMap<JobId, Waiting> {
         let (Scene { state, cluster, now, .. }, mut found) = (self.draft.scene, Vec::new());
         let mut diagnosis = Diagnosis::new(self);
-        for (ask, lane) in self.line.lanes() {
-            let mut tickets = lane.iter().filter(|ticket| !self.started.contains(&ticket.job)).peekable();
-            let Some(&&first) = tickets.peek() else { continue };
-            let obstacle = diagnosis.obstacle(ask, first);
+        for front in self.line.fronts() {
+            let mut tickets = front.tickets().filter(|ticket| !self.started.contains(&ticket.job)).peekable();
+            let Some(&first) = tickets.peek() else { continue };
+            let obstacle = diagnosis.obstacle(front.ask, first);
             found.extend(tickets.map(|ticket| (ticket.job, Waiting::unplanned(obstacle.clone()))));
         }
+        // Sorting the keys alone spares the map a sort that moves whole reasons.
         found.sort_by_cached_key(|&(job, _)| job);
         let mut found = BTreeMap::from_iter(found);
         let block = |site: usize, gpus| Block { node: self.draft.sites[site].node.name.clone(), gpus };
