@@ -26,8 +26,9 @@ use slotwise_state::{
 const SIZES: [(usize, usize); 2] = [(205, 2_000), (2_048, 20_000)];
 /// `plain` has only time limits. Each of the others adds to the one before.
 const MIXES: [&str; 4] = ["plain", "contracts", "budgets", "service"];
-const FIGURES: [&str; 7] = [
+const FIGURES: [&str; 8] = [
     "plan of an empty cluster, ms",
+    "plan after a long gap, ms",
     "plan after an exit, ms",
     "plan after a submission, ms",
     "slowest of those, ms",
@@ -70,11 +71,12 @@ fn measure(mix: usize, (nodes, jobs): (usize, usize)) {
     let empty =
         quickest(|| drop(Planner::default().plan(&cluster.state, &parse("main"), &cluster.outlook, cluster.now)));
 
-    // Some hours on, contracts have run out and the queue is as long as it was.
+    // Contracts run out by the hundred in each gap, so these plans preempt much.
     cluster.settle();
+    let mut gap = 0.0;
     for _ in 0..4 {
         cluster.now = cluster.now + parse("45m");
-        cluster.settle();
+        gap = cluster.settle().max(gap);
     }
     (cluster.state.pending().len()..jobs).for_each(|_| cluster.submit());
     cluster.settle();
@@ -98,7 +100,7 @@ fn measure(mix: usize, (nodes, jobs): (usize, usize)) {
     let inquiry = Inquiry { state: &cluster.state, outlook: &cluster.outlook, plans: &[], now: cluster.now };
     let (_, explanation) = timed(|| inquiry.explain(waiting).unwrap());
 
-    for figure in [empty, mean(&exits), mean(&submissions), slowest, reason, explanation, peak_mib()] {
+    for figure in [empty, gap, mean(&exits), mean(&submissions), slowest, reason, explanation, peak_mib()] {
         println!("{figure}");
     }
     println!("{:016x}", cluster.digest.finish());

@@ -22,6 +22,14 @@ struct Offer {
     at: Timestamp,
 }
 
+impl Offer {
+    /// A better offer has to be clear by then. A tie on time can be won only by a fit that is clear sooner, or surer.
+    fn beaten_by(&self) -> Timestamp {
+        let may_lose_tie = self.fit.clear_at() < self.at || self.at == Timestamp::NEVER;
+        if may_lose_tie { self.at } else { self.at - Span::from_millis(1) }
+    }
+}
+
 impl Pass<'_> {
     /// Starts each reserved job that can start, and brings the other reservations forward where it can.
     pub fn keep_reservations(&mut self) {
@@ -112,7 +120,7 @@ impl Pass<'_> {
         let promise = request.promise.expect("it is being renewed");
         let kept =
             self.offer(ask, request.on(&self.draft, promise.blocks.iter().map(|(site, held)| (*site, held.gpus))));
-        let sooner = Request { clear_by: kept.as_ref().map_or(Timestamp::NEVER, |kept| kept.at), ..request };
+        let sooner = Request { clear_by: kept.as_ref().map_or(Timestamp::NEVER, Offer::beaten_by), ..request };
         let offers = kept.into_iter().chain(self.offer(ask, sooner.best(&self.draft)));
         let best = offers.min_by_key(|offer| (offer.at, offer.fit.clear_at(), offer.fit.endless()));
         match best.filter(|_| self.capping_budget(ticket.job).is_none()) {
