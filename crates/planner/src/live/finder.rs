@@ -1,4 +1,6 @@
 //! The best block on one node, and what it would take to clear it.
+//!
+//! Whatever is read here of a site with an idle block must be part of its likeness in [`vacancies`](super::vacancies).
 
 use std::cmp::Reverse;
 
@@ -40,6 +42,7 @@ impl<'a> Finder<'a> {
     }
 
     /// The best block on a site, or the price of `only`.
+    #[inline]
     pub fn best_on(&mut self, index: usize, only: Option<GpuSet>) -> Option<Spot> {
         let mut best = None;
         self.improve(&mut best, index, only);
@@ -47,12 +50,20 @@ impl<'a> Finder<'a> {
     }
 
     /// Replaces `best` if the site has a better block.
+    #[inline]
     pub fn improve(&mut self, best: &mut Option<Spot>, index: usize, only: Option<GpuSet>) {
-        let (request, site, now) = (self.request, &*self.draft.sites[index], self.draft.scene.now);
-        let (size, own) = (request.shape.gpus, request.promise.and_then(|promise| Some((promise, promise.on(index)?))));
-        let latest = best.as_ref().map_or(Timestamp::NEVER, |best| best.price.clear_at);
-        let latest = if request.now_within.is_some() { now } else { latest };
+        let latest = match self.request.now_within {
+            Some(_) => self.draft.scene.now,
+            None => best.as_ref().map_or(self.request.clear_by, |best| best.price.clear_at),
+        };
+        if self.draft.sites[index].might_open(self.request.shape.gpus, latest) {
+            self.search(best, index, only, latest);
+        }
+    }
 
+    fn search(&mut self, best: &mut Option<Spot>, index: usize, only: Option<GpuSet>, latest: Timestamp) {
+        let (request, site) = (self.request, &*self.draft.sites[index]);
+        let (size, own) = (request.shape.gpus, request.promise.and_then(|promise| Some((promise, promise.on(index)?))));
         let mut open = site.usable.gpus;
         self.movable.clear();
         for seat in &site.seats {
@@ -201,12 +212,9 @@ impl<'a> Finder<'a> {
     }
 
     fn company(&self, site: &Site) -> u32 {
-        let is_narrow = |gpus: u32| 2 * gpus < site.node.spec.gpus;
         match self.request.right {
-            Right::Service => site.gpus_of(|tenant| tenant.replica.is_some()).len(),
-            _ if is_narrow(self.request.shape.gpus) => {
-                site.gpus_of(|tenant| tenant.replica.is_none() && is_narrow(tenant.gpus)).len()
-            }
+            Right::Service => site.replica_gpus(),
+            _ if site.is_narrow(self.request.shape.gpus) => site.narrow_gpus(),
             _ => 0,
         }
     }

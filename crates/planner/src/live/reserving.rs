@@ -8,8 +8,7 @@ use slotwise_state::{Decision, Reservation};
 use super::{
     Strategy,
     draft::Promise,
-    line::{Ask, Ticket},
-    order::Front,
+    line::{Ask, Front, Ticket},
     pass::Pass,
     placement::{Fit, Request},
 };
@@ -21,6 +20,14 @@ const WELL_AHEAD_FACTOR: f64 = 1.25;
 struct Offer {
     fit: Fit,
     at: Timestamp,
+}
+
+impl Offer {
+    /// A better offer has to be clear by then. A tie on time can be won only by a fit that is clear sooner, or surer.
+    fn beaten_by(&self) -> Timestamp {
+        let may_lose_tie = self.fit.clear_at() < self.at || self.at == Timestamp::NEVER;
+        if may_lose_tie { self.at } else { self.at - Span::from_millis(1) }
+    }
 }
 
 impl Pass<'_> {
@@ -37,7 +44,7 @@ impl Pass<'_> {
             // One that is in another cluster is for that cluster's planner to keep.
             if let Some(blocks) = blocks.collect() {
                 let (at, incumbents) = (reservation.at, reservation.incumbents.clone());
-                self.draft.promises.push(Promise { job, blocks, at, incumbents, is_free: ask.terms.is_free() });
+                self.draft.promise(Promise { job, blocks, at, incumbents, is_free: ask.terms.is_free() });
             }
         }
         self.draft.promises.sort_by_key(|promise| (promise.is_free, promise.at));
@@ -80,9 +87,9 @@ impl Pass<'_> {
 
     /// Gives each budget's most overdue job a reservation, unless the budget has one or is well ahead of most others.
     /// A budget whose small jobs use up its share never reaches the head of the line, and its large ones would starve.
-    pub fn reserve_for_overdue(&mut self, fronts: &[Front]) {
+    pub fn reserve_for_overdue<'f>(&mut self, fronts: impl Iterator<Item = Front<'f>>) {
         let (now, mut oldest, mut budgets) = (self.draft.scene.now, BTreeMap::new(), BTreeSet::new());
-        for &Front { ask, ticket, .. } in fronts.iter().filter(|front| !front.ask.terms.is_free()) {
+        for Front { ask, ticket, .. } in fronts.filter(|front| !front.ask.terms.is_free()) {
             budgets.insert(ask.terms.budget);
             let overdue_at = ticket.overdue_at(ask.shape.nodes);
             if overdue_at <= now && ask.shape.total_gpus() > 1 && !self.started.contains(&ticket.job) {
@@ -113,7 +120,8 @@ impl Pass<'_> {
         let promise = request.promise.expect("it is being renewed");
         let kept =
             self.offer(ask, request.on(&self.draft, promise.blocks.iter().map(|(site, held)| (*site, held.gpus))));
-        let offers = kept.into_iter().chain(self.offer(ask, request.best(&self.draft)));
+        let sooner = Request { clear_by: kept.as_ref().map_or(Timestamp::NEVER, Offer::beaten_by), ..request };
+        let offers = kept.into_iter().chain(self.offer(ask, sooner.best(&self.draft)));
         let best = offers.min_by_key(|offer| (offer.at, offer.fit.clear_at(), offer.fit.endless()));
         match best.filter(|_| self.capping_budget(ticket.job).is_none()) {
             Some(offer) => self.promise(ask, ticket, offer),
@@ -154,13 +162,12 @@ impl Pass<'_> {
 
         // One that is due stays as it is, rather than follow the clock through the log.
         let is_due = self.is_due(offer.at);
-        match self.draft.promises.iter_mut().find(|old| old.job == job) {
-            Some(old) if old.blocks == promise.blocks && (old.at == promise.at || (is_due && old.at < promise.at)) => {
-                return;
-            }
-            Some(old) => *old = promise,
-            None => self.draft.promises.push(promise),
+        let stands =
+            |old: &Promise| old.blocks == promise.blocks && (old.at == promise.at || (is_due && old.at < promise.at));
+        if self.draft.promise_to(job).is_some_and(stands) {
+            return;
         }
+        self.draft.promise(promise);
         let blocks = offer.fit.blocks().map(|(site, gpus)| self.draft.block(site, gpus)).collect();
         self.draft
             .decisions

@@ -202,6 +202,7 @@ impl Scaler<'_, '_> {
                 is_free: false,
                 lead: Span::ZERO,
                 appetite: left * shape.gpus,
+                clear_by: Timestamp::NEVER,
                 now_within: Some(&allowance),
             };
             let Some(fit) = request.best(self.draft) else {
@@ -227,8 +228,8 @@ impl Scaler<'_, '_> {
                 return self.wake_when_window_slides(&self.service.releases);
             }
             *releases_left -= size;
-            let attempt = members.swap_remove(index).attempt;
-            self.draft.dismiss(attempt);
+            let Member { attempt, site, .. } = members.swap_remove(index);
+            self.draft.dismiss(attempt, site);
             self.draft.decisions.push(Decision::RemoveReplica { job: attempt.job });
         }
     }
