@@ -3,19 +3,15 @@
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use futures::{StreamExt, stream};
-use slotwise_model::Span;
-use slotwise_server::json::NewJob;
-use slotwise_state::testing::parse;
+use serde_json::Value;
 
 use crate::{
     rig::{Rig, percentile_ms, sleeper, until},
-    swarm::{CLUSTERS, GPU_TYPES, GPUS, RARE_ONE_IN},
+    swarm::{GPU_TYPES, GPUS, RARE_ONE_IN},
 };
 
 const BUDGETS: usize = 20;
 const WAITING_A_NODE: usize = 8;
-const CLIENTS: usize = 64;
 const PROBES: u32 = 600;
 const PROBE_EVERY: Duration = Duration::from_millis(50);
 /// Longer than a leader waits for any of these fleets' nodes before it calls them silent.
@@ -36,8 +32,7 @@ pub async fn run(nodes: usize) -> Figures {
     let (mut random, mut status) = (Rng::with_seed(1), rig.status().await);
     while let wanting @ 1.. = (WAITING_A_NODE * nodes).saturating_sub(status.jobs_pending) {
         let jobs = std::iter::repeat_with(|| job(&mut random, tokens.len())).take(wanting);
-        let submit = async |(user, job): (usize, NewJob)| _ = rig.submit_as(&tokens[user], &job).await;
-        stream::iter(jobs).for_each_concurrent(CLIENTS, submit).await;
+        rig.submit_all(jobs.map(|(user, job)| (&*tokens[user], job))).await;
         let common_gpus = f64::from(GPUS) * (nodes - nodes.div_ceil(RARE_ONE_IN)) as f64;
         until("the fleet is full", async || f64::from(rig.status().await.gpus_held) > 0.97 * common_gpus).await;
         status = rig.status().await;
@@ -52,12 +47,7 @@ pub async fn run(nodes: usize) -> Figures {
 
     let leader = rig.plane.leader();
     let (cpu, began) = (rig.cpu_seconds(&leader), Instant::now());
-    let fitting = |number: u32| NewJob {
-        clusters: vec![parse(&format!("cluster-{}", number as usize % CLUSTERS))],
-        gpu_types: vec![parse(GPU_TYPES[1])],
-        budget: Some(parse(&format!("team-{}", number as usize % BUDGETS))),
-        ..sleeper(1)
-    };
+    let fitting = |user| sleeper_of(user, 1, GPU_TYPES[1]);
     let waits = rig.probes(PROBES, PROBE_EVERY, fitting).await;
     figures.extend([
         ("ms until a job that fits starts, median", percentile_ms(&waits, 50)),
@@ -75,7 +65,7 @@ pub async fn run(nodes: usize) -> Figures {
 
     let (memory, joins, began) = (rig.most_memory_mib("VmHWM"), rig.heard.lock().unwrap().joins, Instant::now());
     rig.plane.signal(&leader, rustix::process::Signal::KILL);
-    rig.submit_as(&rig.plane.token(), &fitting(0)).await;
+    rig.submit(fitting(0)).await;
     figures.push(("ms from killing the leader to a write", began.elapsed().as_secs_f64() * 1e3));
     until("every node is back", async || rig.heard.lock().unwrap().joins >= joins + nodes).await;
     figures.push(("s until every node is back", began.elapsed().as_secs_f64()));
@@ -92,7 +82,7 @@ pub async fn run(nodes: usize) -> Figures {
 }
 
 /// And its user. Each runs for up to an hour, so some end every second.
-fn job(random: &mut Rng, users: usize) -> (usize, NewJob) {
+fn job(random: &mut Rng, users: usize) -> (usize, Value) {
     let user = random.usize(..users);
     let (nodes, gpus) = match random.u32(..100) {
         ..40 => (1, 1),
@@ -101,16 +91,17 @@ fn job(random: &mut Rng, users: usize) -> (usize, NewJob) {
         70..95 => (1, GPUS),
         _ => (random.u32(2..=8), GPUS),
     };
-    let job = NewJob {
-        nodes: Some(nodes),
-        gpus: Some(gpus),
-        gpu_types: vec![parse(GPU_TYPES[0])],
-        clusters: vec![parse(&format!("cluster-{}", user % CLUSTERS))],
-        budget: Some(parse(&format!("team-{}", user % BUDGETS))),
-        time_limit: random.choice([2, 4, 12, 24]).map(Span::from_hours),
-        ..sleeper(random.u32(1..3600))
-    };
+    let mut job = sleeper_of(user, random.u32(1..3600), GPU_TYPES[0]);
+    (job["nodes"], job["gpus"]) = (nodes.into(), gpus.into());
+    job["time_limit"] = random.choice(["2h", "4h", "12h", "24h"]).into();
     (user, job)
+}
+
+/// In the cluster and the budget of that user.
+fn sleeper_of(user: usize, seconds: u32, gpu_type: &str) -> Value {
+    let mut job = sleeper(seconds, user);
+    (job["budget"], job["gpu_types"]) = (format!("team-{}", user % BUDGETS).into(), vec![gpu_type].into());
+    job
 }
 
 /// A column for each size, and the ratio of the last to the first.

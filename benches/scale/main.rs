@@ -4,13 +4,14 @@
 //!
 //! | Part | What it measures |
 //! | --- | --- |
-//! | `submissions` | Acknowledged submissions a second, and what a flood of them does to a running job |
+//! | `submissions` | Acknowledged submissions a second, and what a flood of them does to another user's job |
 //! | `fleet`, or `fleet=NODES` | Joining, filling, memory, a start and a failover, at 1,250 and 12,500 nodes |
 //! | `million`, or `million=JOBS` | Memory and disk while a million jobs pass through |
 //!
 //! It fails if a node is lost or a job touched. How fast is fast enough is for the reader to say.
 
 mod fleet;
+mod flood;
 mod million;
 #[path = "../../tests/e2e/plane.rs"]
 mod plane;

@@ -2,19 +2,14 @@
 
 use std::time::Instant;
 
-use futures::{StreamExt, stream};
-use slotwise_server::json::NewJob;
-use slotwise_state::testing::parse;
-
 use crate::{
     plane::REPLICAS,
     rig::{Rig, sleeper, until},
     swarm::CLUSTERS,
 };
 
-const CLIENTS: usize = 128;
 /// The next is submitted once the queue is shorter than one.
-const BATCH: usize = 5_000;
+const BATCH: usize = 10_000;
 const ROWS: usize = 10;
 
 pub async fn run(jobs: usize) {
@@ -28,11 +23,7 @@ pub async fn run(jobs: usize) {
     for row in 1..=ROWS {
         let (mut memory, mut disk) = (0f64, 0f64);
         for _ in 0..jobs / ROWS / BATCH {
-            let submit = async |number: usize| {
-                let job = NewJob { clusters: vec![parse(&format!("cluster-{}", number % CLUSTERS))], ..sleeper(0) };
-                rig.submit_as(&token, &job).await;
-            };
-            stream::iter(0..BATCH).for_each_concurrent(CLIENTS, submit).await;
+            rig.submit_all((0..BATCH).map(|number| (&*token, sleeper(0, number)))).await;
             until("the queue is short", async || rig.status().await.jobs_pending < BATCH).await;
             memory = memory.max(rig.most_memory_mib("VmRSS"));
             disk = REPLICAS.into_iter().map(|replica| rig.disk_mib(replica)).fold(disk, f64::max);

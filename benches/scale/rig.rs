@@ -11,16 +11,17 @@ use std::{
 };
 
 use futures::{StreamExt, stream};
-use reqwest::Method;
+use serde_json::{Value, json};
 use slotwise_client::{
     client::{Client, new_key},
     config::Config,
 };
 use slotwise_model::JobId;
-use slotwise_server::json::{self, NewJob};
+use slotwise_server::json;
 use slotwise_state::testing::parse;
 
 use crate::{
+    flood,
     plane::{Plane, REPLICAS},
     swarm::{self, News},
 };
@@ -83,7 +84,7 @@ impl Rig {
         .await;
     }
 
-    /// Named `user-0` and so on. They share the admin's connections, as the users of a gateway would.
+    /// Named `user-0` and so on.
     pub async fn tokens(&self, users: usize) -> Vec<String> {
         let issue = async |number| {
             let user = Some(parse(&format!("user-{number}")));
@@ -93,11 +94,13 @@ impl Rig {
         stream::iter(0..users).map(issue).buffered(16).collect().await
     }
 
-    pub async fn submit_as(&self, token: &str, job: &NewJob) -> JobId {
-        let headers = [("authorization", format!("Bearer {token}")), (json::IDEMPOTENCY_KEY, new_key().unwrap())];
-        let headers = reqwest::header::HeaderMap::from_iter(headers.map(|(name, value)| (parse(name), parse(&value))));
-        let submitted = self.admin.call(Method::POST, "jobs", |request| request.headers(headers.clone()).json(job));
-        submitted.await.map(|json::Submitted { id, .. }| id).unwrap()
+    /// Each with its user's token.
+    pub async fn submit_all<'a>(&self, jobs: impl Iterator<Item = (&'a str, Value)>) {
+        flood::submit_all(&self.plane, self.admin.in_use().0.trim_start_matches("https://"), jobs).await;
+    }
+
+    pub async fn submit(&self, job: Value) -> JobId {
+        self.admin.submit(&serde_json::from_value(job).unwrap(), &new_key().unwrap()).await.unwrap().id
     }
 
     pub async fn status(&self) -> json::Status {
@@ -105,18 +108,18 @@ impl Rig {
     }
 
     /// From sending a job that fits, to its node being told to start it.
-    pub async fn probe(&self, job: NewJob) -> Duration {
-        let (job, sent) = (NewJob { name: Some(swarm::PROBE.into()), ..job }, SystemTime::now());
-        let id = self.admin.submit(&job, &new_key().unwrap()).await.unwrap().id;
+    async fn probe(&self, mut job: Value) -> Duration {
+        job["name"] = swarm::PROBE.into();
+        let (sent, id) = (SystemTime::now(), self.submit(job).await);
         until("a job that fits has started", async || self.heard.lock().unwrap().starts.contains_key(&id)).await;
         self.heard.lock().unwrap().starts[&id].duration_since(sent).unwrap()
     }
 
     /// `count` probes, each `every` so long after the last whatever became of that one, quickest first.
-    pub async fn probes(&self, count: u32, every: Duration, job: impl Fn(u32) -> NewJob) -> Vec<Duration> {
+    pub async fn probes(&self, count: u32, every: Duration, job: impl Fn(usize) -> Value) -> Vec<Duration> {
         let probe = async |number| {
             tokio::time::sleep(every * number).await;
-            self.probe(job(number)).await
+            self.probe(job(number as usize)).await
         };
         let mut waits = futures::future::join_all((0..count).map(probe)).await;
         waits.sort();
@@ -180,6 +183,6 @@ pub fn percentile_ms(times: &[Duration], percent: usize) -> f64 {
 }
 
 /// A job of one GPU that runs for `seconds`.
-pub fn sleeper(seconds: u32) -> NewJob {
-    NewJob { command: vec!["sleep".into(), seconds.to_string()], ..NewJob::default() }
+pub fn sleeper(seconds: u32, cluster: usize) -> Value {
+    json!({ "command": ["sleep", seconds.to_string()], "clusters": [format!("cluster-{}", cluster % swarm::CLUSTERS)] })
 }

@@ -5,7 +5,6 @@ use std::{cell::RefCell, convert::Infallible, fs, path::Path, time::Duration};
 use anyhow::Context;
 use fastrand::Rng;
 use futures::future::try_join_all;
-use reqwest::Method;
 use slotwise_client::client::Client;
 use slotwise_model::{JobId, Span};
 use slotwise_server::json::{self, JobFilter, NodeState};
@@ -213,7 +212,7 @@ impl Play<'_> {
         }
         let unfinished: Vec<json::Job> = client.get("jobs").await?;
         self.witness.cancel(unfinished.iter().map(|job| job.id).collect()).await?;
-        client.call::<json::Done>(Method::DELETE, &format!("services/{SERVICE}"), |request| request).await?;
+        client.delete(&format!("services/{SERVICE}")).await?;
         until(async || {
             let (nodes, jobs): (Vec<json::Node>, Vec<json::Job>) =
                 (client.get("nodes").await?, client.get("jobs").await?);

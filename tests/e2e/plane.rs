@@ -64,7 +64,7 @@ impl Plane {
     /// Has the API use TLS, as it does anywhere off loopback. Returns the authority that the client trusted before.
     pub fn use_https(&mut self) -> toml::Value {
         let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
-let own = rcgen::CertificateParams::new([self.ip.clone()]).unwrap().self_signed(&key).unwrap().pem();
+        let own = rcgen::CertificateParams::new([self.ip.clone()]).unwrap().self_signed(&key).unwrap().pem();
         self.write("api.pem", &format!("{own}{}", key.serialize_pem()));
         self.replica_flags += "--api-certificate api.pem --api-key api.pem ";
         let mut config: toml::Table = self.read("client.toml").replace("http:", "https:").parse().unwrap();

@@ -35,6 +35,7 @@ impl<T: Send + 'static> Watchdog<T> {
 /// Not one of the runtime's threads, which it waits for before the process may exit.
 fn start_thread<T: Send + 'static>() -> mpsc::Sender<Call<T>> {
     let (thread, calls) = mpsc::channel::<Call<T>>();
-    let _ = std::thread::Builder::new().spawn(move || calls.into_iter().for_each(|(call, send)| drop(send.send(call()))));
+    let _ =
+        std::thread::Builder::new().spawn(move || calls.into_iter().for_each(|(call, send)| drop(send.send(call()))));
     thread
 }

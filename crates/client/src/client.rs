@@ -88,7 +88,16 @@ impl Client {
     pub fn new(config: Config) -> anyhow::Result<Self> {
         let http = builder().tls_certs_only(config.authorities().unwrap_or_default()).build()?;
         let (leader, token) = (Mutex::new(config.replicas[0].clone()), Mutex::new(config.token.clone()));
-        Ok(Self { config, http, wider_http: OnceLock::new(), asking: Default::default(), leader, token, patient: false, answered: false.into() })
+        Ok(Self {
+            config,
+            http,
+            wider_http: OnceLock::new(),
+            asking: Default::default(),
+            leader,
+            token,
+            patient: false,
+            answered: false.into(),
+        })
     }
 
     pub fn patient(self) -> Self {
@@ -218,10 +227,10 @@ impl Client {
                 let _asking = self.asking.lock().await;
                 let known = self.leader.lock().unwrap().clone();
                 if known == target {
- let found = self.find_leader(Some(&target)).await;
- *self.leader.lock().unwrap() = found;
-}
-self.leader.lock().unwrap().clone()
+                    let found = self.find_leader(Some(&target)).await;
+                    *self.leader.lock().unwrap() = found;
+                }
+                self.leader.lock().unwrap().clone()
             };
             let leader = tokio::select! {
                 leader = second_opinion => Some(leader),

@@ -70,9 +70,7 @@ impl Config {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let document = Document::toml(path)?;
         let mut config: Self = document.parse()?;
-        if config.version.is_some_and(|version| version != VERSION) {
-            Err(document.error_at("version", "this Slotwise reads only version 1: upgrade it"))?;
-        }
+
         if config.replicas.is_empty() {
             Err(document.error_at("replicas", r#"list each replica's API, like ["https://ctl1:7400"]"#))?;
         }

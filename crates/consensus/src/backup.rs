@@ -44,8 +44,8 @@ pub fn salvage(folder: &Path) -> Result<State, Failure> {
     let (_lock, snapshot) = (claim_folder(folder)?, folder.join(machine::FILE));
     let loaded = codec::load(&snapshot).map_err(|cause| Failure::unreadable(&snapshot, cause))?;
     let (applied, mut state): (Applied, State) = loaded.unwrap_or_default();
-    for entry in log::commands_after(folder, applied.up_to.map(|id| id.index))? {
-        let _ = state.apply(&entry.0);
+    for batch in log::commands_after(folder, applied.up_to.map(|id| id.index))? {
+        batch.apply_to(&mut state).map_err(|cause| Failure::unreadable(&folder.join(log::FILE), cause))?;
     }
     state.id().is_some().then_some(state).ok_or_else(|| no_backup("its replica never joined a control plane"))
 }

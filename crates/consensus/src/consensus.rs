@@ -8,15 +8,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use openraft::{
-    RaftMetrics, ReadPolicy, SnapshotPolicy,
-    async_runtime::WatchReceiver,
-    impls::{ProgressResponder, leader_id_adv::LeaderId},
-};
+use openraft::{RaftMetrics, ReadPolicy, SnapshotPolicy, async_runtime::WatchReceiver};
 use slotwise_model::{ReplicaName, Timestamp};
 use slotwise_rpc::{Connection, Dialler, codec};
-use slotwise_state::{Author, Command, Entry, Outcome, Refusal, State};
-use tokio::{net::TcpStream, runtime::Handle, sync::watch, time::timeout};
+use slotwise_state::{Author, Command, Outcome, Refusal, State};
+use tokio::{
+    net::TcpStream,
+    runtime::Handle,
+    sync::{mpsc, watch},
+    time::timeout,
+};
 
 use crate::{
     Failure, Genesis, Member, Reign,
@@ -26,13 +27,14 @@ use crate::{
     log::{self, Log},
     machine::{self, Machine},
     network::{Answerer, Network, Peer},
-    records::{Proposal, Types},
+    proposer::Proposal,
+    records::Types,
 };
 
 pub(crate) type Raft = openraft::Raft<Types, Machine>;
 
-/// Large entries bring a snapshot forward, since the log is kept in memory.
-const LOG_BYTES_MAX: usize = 64 << 20;
+/// This much brings a snapshot forward, since the log is kept in memory and a restart applies all of it.
+const LOG_BYTES_MAX: usize = 32 << 20;
 /// Longer than any commit under a working quorum, and short enough that a client still has time to try elsewhere.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Entries that a follower may have yet to apply and still count as current: a busy moment, not a catching up.
@@ -79,7 +81,8 @@ impl Settings {
             allow_log_reversion: Some(true),
             backoff: "50ms 50ms".into(),
             snapshot_policy: SnapshotPolicy::LogsSinceLast(self.snapshot_every),
-            max_in_snapshot_log_to_keep: self.snapshot_every / 10,
+            // Enough for a follower that is a moment behind. An entry may be large.
+            max_in_snapshot_log_to_keep: (self.snapshot_every / 10).min(256),
             install_snapshot_timeout: millis(Duration::from_secs(600)),
             ..openraft::Config::default()
         };
@@ -101,6 +104,7 @@ pub(crate) struct Inner {
     pub clock: Arc<Clock>,
     pub alarm: Alarm,
     pub reign: watch::Sender<Option<Reign>>,
+    pub proposals: mpsc::UnboundedSender<Proposal>,
     pub admissions: tokio::sync::Mutex<()>,
     state: watch::Receiver<Arc<State>>,
     /// When the last round began in which a quorum confirmed this leader.
@@ -139,7 +143,9 @@ impl Consensus {
         if genesis.is_some() && !raft.is_initialized().await.map_err(|cause| stopped(&cause))? {
             raft.initialize(BTreeMap::from([(id, settings.member.clone())])).await.map_err(|cause| stopped(&cause))?;
         }
+        let (proposals, queue) = mpsc::unbounded_channel();
         let consensus = Self(Arc::new(Inner {
+            proposals,
             settings,
             raft,
             clock,
@@ -152,6 +158,7 @@ impl Consensus {
             runtime: Handle::current(),
             _folder_lock: folder_lock,
         }));
+        tokio::spawn(consensus.clone().keep_proposing(queue));
         tokio::spawn(consensus.clone().keep_reign(genesis));
         tokio::spawn(consensus.clone().keep_membership());
         tokio::spawn(consensus.clone().keep_watch(log));
@@ -281,22 +288,6 @@ impl Consensus {
         tokio::select! {
             done = timeout(COMMIT_TIMEOUT, work) => done.map_err(|_| Unavailable),
             _ = reigns.wait_for(|current| *current != Some(reign)) => Err(Unavailable),
-        }
-    }
-
-    pub(crate) async fn write(
-        &self,
-        term: u64,
-        author: Author,
-        command: Command,
-    ) -> Result<Result<Outcome, Refusal>, Unavailable> {
-        let (raft, (responder, applied)) = (&self.0.raft, ProgressResponder::complete_only());
-        let proposal = Proposal(Arc::new(Entry { at: self.now(), author, command }));
-        let leader = LeaderId { term, node_id: *raft.node_id() };
-        raft.write(proposal).with_leader(leader).responder(responder).await.map_err(|_| Unavailable)?;
-        match applied.await {
-            Ok(Ok(response)) => Ok(response.data),
-            Ok(Err(_)) | Err(_) => Err(Unavailable),
         }
     }
 

@@ -13,6 +13,7 @@ mod log;
 mod machine;
 mod membership;
 mod network;
+mod proposer;
 mod records;
 mod reign;
 mod steering;

@@ -27,7 +27,7 @@ use tokio::sync::oneshot;
 use crate::{
     Failure,
     failure::Alarm,
-    records::{LogEntry, LogId, Payload, Proposal, RaftEntry, RaftId, RaftLogId, RaftVote, Types, Vote},
+    records::{Batch, LogEntry, LogId, Payload, RaftEntry, RaftId, RaftLogId, RaftVote, Types, Vote},
 };
 
 pub(crate) const FILE: &str = "log.redb";
@@ -111,7 +111,7 @@ impl Log {
     /// The size of the entries after `index`.
     pub fn bytes_after(&self, index: u64) -> usize {
         let contents = self.contents.lock().unwrap();
-contents.entries.range(index + 1..).next().map_or(0, |(_, first)| contents.end() - first.bytes.start)
+        contents.entries.range(index + 1..).next().map_or(0, |(_, first)| contents.end() - first.bytes.start)
     }
 
     fn change(&self, in_memory: impl FnOnce(&mut Contents), on_disk: Write) -> io::Result<()> {
@@ -134,14 +134,14 @@ pub(crate) fn create(path: &Path, header: &Header) -> Result<(), redb::Error> {
 }
 
 /// Those in a stopped replica's log that a snapshot up to `index` lacks, committed or not.
-pub(crate) fn commands_after(folder: &Path, index: Option<u64>) -> Result<Vec<Proposal>, Failure> {
+pub(crate) fn commands_after(folder: &Path, index: Option<u64>) -> Result<Vec<Batch>, Failure> {
     let (_, Contents { header, entries }) = read(&folder.join(FILE))?;
     if header.purged.map(|id| id.index) > index {
         return Err(Failure::damaged(folder, "its snapshot is missing, or older than its log needs"));
     }
     let later = entries.into_values().map(|kept| kept.entry).filter(|entry| Some(entry.id.index) > index);
     Ok(later
-        .filter_map(|entry| if let Payload::Command(command) = entry.payload { Some(command) } else { None })
+        .filter_map(|entry| if let Payload::Commands(batch) = entry.payload { Some(batch) } else { None })
         .collect())
 }
 
@@ -236,14 +236,16 @@ impl RaftLogReader<Types> for Log {
         let contents = self.contents.lock().unwrap();
         let from_start = contents.entries.range((range.start_bound(), std::ops::Bound::Unbounded));
         Ok(from_start
-            .take_while(|(index, _)| range.contains(index)).map(|(_, kept)| kept.entry.clone().into())
+            .take_while(|(index, _)| range.contains(index))
+            .map(|(_, kept)| kept.entry.clone().into())
             .collect())
     }
 
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<RaftEntry>> {
         let (contents, mut first) = (self.contents.lock().unwrap(), None);
         let wanted = contents.entries.range(start..end.max(start)).map(|(_, kept)| kept);
-        let batch = wanted.take_while(|kept| kept.bytes.start - *first.get_or_insert(kept.bytes.start) < BATCH_BYTES_MAX);
+        let batch =
+            wanted.take_while(|kept| kept.bytes.start - *first.get_or_insert(kept.bytes.start) < BATCH_BYTES_MAX);
         Ok(batch.map(|kept| kept.entry.clone().into()).collect())
     }
 
@@ -292,7 +294,10 @@ impl RaftLogStorage<Types> for Log {
             in_memory.push((entry, record.len()));
             records.push((index, record));
         }
-        self.change(|contents| in_memory.into_iter().for_each(|(entry, bytes)| contents.push(entry, bytes)), Write::Append(records, flushed))
+        self.change(
+            |contents| in_memory.into_iter().for_each(|(entry, bytes)| contents.push(entry, bytes)),
+            Write::Append(records, flushed),
+        )
     }
 
     async fn truncate_after(&mut self, last: Option<RaftLogId>) -> io::Result<()> {

@@ -14,12 +14,13 @@ use openraft::{
     type_config::alias::{SnapshotOf, StoredMembershipOf},
 };
 use slotwise_rpc::codec;
-use slotwise_state::{Outcome, State};
+use slotwise_state::State;
 use tokio::{sync::watch, task::spawn_blocking};
 
 use crate::{
     Failure,
     failure::Alarm,
+    log,
     records::{Applied, RaftLogId, RaftSnapshotMeta, Types},
 };
 
@@ -102,11 +103,13 @@ impl RaftStateMachine<Types> for Machine {
         while let Some((entry, responder)) = entries.try_next().await? {
             self.applied.up_to = Some(entry.log_id.into());
             let result = match &entry.payload {
-                EntryPayload::Normal(proposal) => self.state.apply(&proposal.0),
-                EntryPayload::Blank => Ok(Outcome::Done),
+                EntryPayload::Normal(batch) => batch.apply_to(&mut self.state).map_err(|cause| {
+                    self.file.alarm.raise(Failure::unreadable(&self.file.path.with_file_name(log::FILE), cause))
+                })?,
+                EntryPayload::Blank => Vec::new(),
                 EntryPayload::Membership(membership) => {
                     (self.applied.membership_since, self.applied.membership) = (self.applied.up_to, membership.into());
-                    Ok(Outcome::Done)
+                    Vec::new()
                 }
             };
             answers.extend(responder.map(|responder| (responder, result)));

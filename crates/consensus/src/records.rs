@@ -9,7 +9,9 @@ use std::{
 
 use openraft::{EntryPayload, impls::leader_id_adv::LeaderId, type_config::alias};
 use serde::{Deserialize, Serialize};
-use slotwise_state::{Outcome, Refusal};
+use serde_bytes::ByteBuf;
+use slotwise_rpc::codec::{self, Unreadable};
+use slotwise_state::{Outcome, Refusal, State};
 
 use crate::Member;
 
@@ -18,8 +20,8 @@ pub type RaftId = u64;
 
 openraft::declare_raft_types!(
     pub Types:
-        D = Proposal,
-        R = Result<Outcome, Refusal>,
+        D = Batch,
+        R = Vec<Result<Outcome, Refusal>>,
         NodeId = RaftId,
         Node = Member,
 );
@@ -30,17 +32,24 @@ pub type RaftVote = alias::VoteOf<Types>;
 pub type RaftMembership = openraft::Membership<RaftId, Member>;
 pub type RaftSnapshotMeta = alias::SnapshotMetaOf<Types>;
 
+/// Commands that were proposed together. Each is encoded once, by its proposer, and decoded only to be applied.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Proposal(pub Arc<slotwise_state::Entry>);
+pub struct Batch(pub Arc<[ByteBuf]>);
 
-/// Says nothing of the command, which may hold secrets.
-impl fmt::Display for Proposal {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "a command of {}", self.0.at)
+impl Batch {
+    pub fn apply_to(&self, state: &mut State) -> Result<Vec<Result<Outcome, Refusal>>, Unreadable> {
+        self.0.iter().map(|record| Ok(state.apply(&codec::from_record(record)?))).collect()
     }
 }
 
-impl fmt::Debug for Proposal {
+/// Says nothing of the commands, which may hold secrets.
+impl fmt::Display for Batch {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} commands", self.0.len())
+    }
+}
+
+impl fmt::Debug for Batch {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         fmt::Display::fmt(self, f)
     }
@@ -76,7 +85,7 @@ pub struct LogEntry {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Payload {
     Blank,
-    Command(Proposal),
+    Commands(Batch),
     Membership(Membership),
 }
 
@@ -130,7 +139,7 @@ impl From<&RaftEntry> for LogEntry {
     fn from(entry: &RaftEntry) -> Self {
         let payload = match &entry.payload {
             EntryPayload::Blank => Payload::Blank,
-            EntryPayload::Normal(proposal) => Payload::Command(proposal.clone()),
+            EntryPayload::Normal(batch) => Payload::Commands(batch.clone()),
             EntryPayload::Membership(membership) => Payload::Membership(membership.into()),
         };
         Self { id: entry.log_id.into(), payload }
@@ -141,7 +150,7 @@ impl From<LogEntry> for RaftEntry {
     fn from(entry: LogEntry) -> Self {
         let payload = match entry.payload {
             Payload::Blank => EntryPayload::Blank,
-            Payload::Command(proposal) => EntryPayload::Normal(proposal),
+            Payload::Commands(batch) => EntryPayload::Normal(batch),
             Payload::Membership(membership) => EntryPayload::Membership(membership.into()),
         };
         Self { log_id: entry.id.into(), payload }

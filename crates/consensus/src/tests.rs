@@ -133,6 +133,7 @@ fn what_a_replica_stores_and_sends_keeps_its_layout() {
         StopCause,
         Target,
         Command,
+        slotwise_state::Entry,
         Payload,
         State,
         LogEntry,

@@ -136,6 +136,8 @@ impl Gate {
     pub async fn greet(&self, stream: &mut TcpStream) -> io::Result<Purpose> {
         let asked = timeout(STEP_TIMEOUT, greet(stream, 0)).await??;
         let purpose = Purpose::ALL.into_iter().find(|&known| known as u8 == asked);
+        // An agent calls all the time, and is dropped if it stops. To probe a whole fleet as well would be a waste.
+        sockopt::set_socket_keepalive(&*stream, purpose != Some(Purpose::Control))?;
         purpose.ok_or_else(|| io::Error::other("the other end asks for a service that this version lacks"))
     }
 

@@ -28,10 +28,10 @@ const REREAD_FILES_AFTER: Duration = Duration::from_secs(60);
     deprecated,
     reason = "ring lacks post-quantum key exchange, and builds in a fraction of the time of what has it"
 )]
-pub(crate) fn provider() -> Arc<CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     use rustls::crypto::ring::{default_provider, kx_group};
-    // The default puts P-384 first, which makes a handshake ten times as dear.
-    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    // Where both ends have P-384 rustls chooses it, and it makes a handshake several times as dear.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1];
     Arc::new(CryptoProvider { kx_groups, ..default_provider() })
 }
 

@@ -156,7 +156,7 @@ impl State {
                     Refusal::unknown("token", format_args!("{name} for {user}"), theirs.collect::<BTreeSet<_>>())
                 }
                 None => Refusal::unknown(
-                    "user with a token",
+                    "token holder",
                     user,
                     self.grants().map(|grant| &grant.user).collect::<BTreeSet<_>>(),
                 ),

@@ -1,7 +1,7 @@
 //! Why a job stands as it does, and how one would if it were submitted.
 
 use axum::{Json, extract::Path};
-use slotwise_model::{JobId, JobState};
+use slotwise_model::JobId;
 use slotwise_planner::live::{Explanation, Inquiry, run_times::estimate};
 use slotwise_state::{Command, Entry, Outcome, Refusal, State};
 
@@ -11,6 +11,8 @@ use super::{
     jobs::{submission, warnings},
 };
 use crate::{json, office::Office};
+
+const FRESH_ESTIMATES_MAX: usize = 1000;
 
 pub(super) async fn explain(caller: Caller, Path(id): Path<JobId>) -> Answer<json::Explanation> {
     let state = caller.office.read().await?;
@@ -38,13 +40,13 @@ fn inquire(
 ) -> Result<json::Explanation, Refusal> {
     let (mut outlook, now) = (office.outlook.borrow().clone(), office.consensus.now());
     // The estimator's next round has yet to come to the newest jobs, and an array's tasks are all alike.
-    let (estimator, mut last) = (office.estimator(), None);
-    let unknown = state.pending().iter().chain(state.running()).filter(|id| !outlook.run_times.contains_key(*id));
-    for job in unknown.map(|id| &state.jobs()[id]).filter(|job| job.service().is_none()).collect::<Vec<_>>() {
-        let alike = last.filter(|&(array, _)| array == job.submitted_as() && job.state == JobState::Pending);
-        let (_, run_time) =
-            *last.insert(alike.unwrap_or_else(|| (job.submitted_as(), estimate(&estimator, state, job, now).p50)));
-        outlook.run_times.insert(job.id, run_time);
+    let (estimator, present) = (office.estimator(), state.running().iter().chain(state.pending()).rev());
+    let unknown = present.filter(|id| !outlook.run_times.contains_key(*id)).map(|id| &state.jobs()[id]);
+    let unknown: Vec<_> = unknown.filter(|job| job.service().is_none()).collect();
+    let arrays = unknown.chunk_by(|one, next| one.submitted_as() == next.submitted_as() && one.state == next.state);
+    for alike in arrays.take(FRESH_ESTIMATES_MAX) {
+        let run_time = estimate(&estimator, state, alike[0], now).p50;
+        outlook.run_times.extend(alike.iter().map(|job| (job.id, run_time)));
     }
     let plans: Vec<_> = office.plans.borrow().values().map(|(_, reasons)| reasons.clone()).collect();
     let told = ask(Inquiry { state, outlook: &outlook, plans: &plans, now })?;

@@ -8,7 +8,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 use slotwise_files::{Document, series};
 use slotwise_model::{BudgetPath, BudgetSpec, Manifest, NodeName, Policy, ServiceName, ServiceSpec};
-use slotwise_server::json::{ApplyOptions, Difference, Done};
+use slotwise_server::json::{ApplyOptions, Difference};
 
 use super::services::{history_of, load_history};
 use crate::{
@@ -143,5 +143,5 @@ pub fn delete(target: Delete) -> anyhow::Result<()> {
         Delete::Budget { name } => format!("budgets/{name}"),
         Delete::Node { name } => format!("nodes/{name}"),
     };
-    with_client(async |client| Ok(client.call(Method::DELETE, &path, |request| request).await.map(|Done {}| ())?))
+    with_client(async |client| client.delete(&path).await)
 }

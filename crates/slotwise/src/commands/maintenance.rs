@@ -65,10 +65,7 @@ pub fn run(command: Command) -> anyhow::Result<()> {
     with_client(async |client| match command {
         Command::Add(args) => add(&client, args).await,
         Command::List(format) => list(&client.get::<Vec<Window>>("maintenance").await?, format),
-        Command::Remove { name } => Ok(client
-            .call(Method::DELETE, &format!("maintenance/{name}"), |request| request)
-            .await
-            .map(|Done {}| ())?),
+        Command::Remove { name } => client.delete(&format!("maintenance/{name}")).await,
     })
 }
 

@@ -1,6 +1,5 @@
 //! `slotwise replica`: the scheduler's own replicas. One is added by starting it.
 
-use reqwest::Method;
 use slotwise_model::ReplicaName;
 use slotwise_server::json::Done;
 
@@ -17,8 +16,6 @@ pub enum Command {
 pub fn run(command: Command) -> anyhow::Result<()> {
     with_client(async |client| match command {
         Command::Lead { name } => client.order(&format!("replicas/{name}/lead"), &Done {}).await,
-        Command::Remove { name } => {
-            Ok(client.call(Method::DELETE, &format!("replicas/{name}"), |request| request).await.map(|Done {}| ())?)
-        }
+        Command::Remove { name } => client.delete(&format!("replicas/{name}")).await,
     })
 }

@@ -8,10 +8,9 @@ use std::{
 
 use anyhow::{Context, ensure};
 use futures::future::select_ok;
-use reqwest::Method;
 use slotwise_model::{Role, Span, Timestamp, TokenName, UserName};
 use slotwise_rpc::{Dialler, LONG_POLL, Purpose, RecoveryClient, Renewing, Token, within};
-use slotwise_server::json::{Done, Grant, IssuedToken, Me, NewToken};
+use slotwise_server::json::{Grant, IssuedToken, Me, NewToken};
 
 use super::init::read_authority;
 use crate::{
@@ -91,7 +90,7 @@ pub fn run(command: Command) -> anyhow::Result<()> {
         Command::Revoke { name, user, .. } => with_client(async |client| {
             let user = user_or_me(&client, user).await?;
             let path = name.map_or(format!("tokens/{user}"), |name| format!("tokens/{user}/{name}"));
-            Ok(client.call(Method::DELETE, &path, |request| request).await.map(|Done {}| ())?)
+            client.delete(&path).await
         }),
         Command::Recover { authority, replicas, user } => print_token(&block_on(recover(&authority, &replicas, user))?),
     }

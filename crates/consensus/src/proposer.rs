@@ -1,0 +1,72 @@
+//! Putting commands in the log, in batches.
+//!
+//! A round of Raft costs every replica a write to disk and several messages, however little it carries. So one round is
+//! under way at a time, and whatever has been proposed meanwhile makes the next. A lone command waits for nothing.
+
+use openraft::impls::{ProgressResponder, leader_id_adv::LeaderId};
+use serde_bytes::ByteBuf;
+use slotwise_rpc::codec;
+use slotwise_state::{Author, Command, Entry, Outcome, Refusal};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::timeout,
+};
+
+use crate::{Consensus, Unavailable, consensus::Raft, records::Batch};
+
+/// A batch is closed once it has this much.
+const BATCH_BYTES: usize = 256 << 10;
+
+pub(crate) struct Proposal {
+    term: u64,
+    record: ByteBuf,
+    /// Dropped if the outcome is not known.
+    answer: oneshot::Sender<Result<Outcome, Refusal>>,
+}
+
+impl Consensus {
+    /// Commits and applies a command, but only while this replica leads in `term`.
+    pub(crate) async fn write(
+        &self,
+        term: u64,
+        author: Author,
+        command: Command,
+    ) -> Result<Result<Outcome, Refusal>, Unavailable> {
+        let (record, (answer, answered)) =
+            (codec::to_record(&Entry { at: self.now(), author, command }).into(), oneshot::channel());
+        drop(self.0.proposals.send(Proposal { term, record, answer }));
+        answered.await.map_err(|_| Unavailable)
+    }
+
+    /// The queue needs no bound of its own: each proposal has a caller waiting, and those are bounded.
+    pub(crate) async fn keep_proposing(self, mut queue: mpsc::UnboundedReceiver<Proposal>) {
+        while let Some(first) = queue.recv().await {
+            let (mut bytes, mut batch) = (first.record.len(), vec![first]);
+            while bytes < BATCH_BYTES
+                && let Ok(next) = queue.try_recv()
+            {
+                bytes += next.record.len();
+                batch.push(next);
+            }
+            // Only the latest term can still commit, and a caller who has given up has been told as much.
+            let term = batch.iter().map(|proposal| proposal.term).max().unwrap_or_default();
+            batch.retain(|proposal| proposal.term == term && !proposal.answer.is_closed());
+            if !batch.is_empty() {
+                // A round with no quorum may never end, so a slow one does not hold up the next.
+                let _ =
+                    timeout(self.0.settings.heartbeat, tokio::spawn(commit(self.0.raft.clone(), term, batch))).await;
+            }
+        }
+    }
+}
+
+async fn commit(raft: Raft, term: u64, batch: Vec<Proposal>) {
+    let (records, answers): (Vec<_>, Vec<_>) = batch.into_iter().map(|one| (one.record, one.answer)).unzip();
+    let (leader, (responder, applied)) =
+        (LeaderId { term, node_id: *raft.node_id() }, ProgressResponder::complete_only());
+    if raft.write(Batch(records.into())).with_leader(leader).responder(responder).await.is_ok()
+        && let Ok(Ok(response)) = applied.await
+    {
+        answers.into_iter().zip(response.data).for_each(|(answer, outcome)| drop(answer.send(outcome)));
+    }
+}
