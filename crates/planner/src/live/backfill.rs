@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use slotwise_model::Span;
+use slotwise_model::{Shape, Span};
 
 use super::{
     Strategy,
     layout::LastLayout,
-    line::{Ask, Front},
+    line::{Ask, Front, Ticket},
     openings::{Chance, Openings},
     pass::Pass,
+    placement::Request,
     queue::Queue,
+    yielding::Right,
 };
 
 /// Standings drift as time passes. They are looked at again after this part of the youngest preemptible job's age.
@@ -34,9 +36,14 @@ impl<'a> Pass<'a> {
         if last_layout.is_stale(self.draft.scene.now) && self.has_choice(&hopeful.queue) {
             self.start_by_layout(everyone.fronts(), last_layout);
         }
+        // Since the last start: whether the services leave a kind of job no block at all, whoever gives way to it.
+        let mut barred = BTreeMap::new();
         while let Some((lane, Front { ask, ticket, .. })) = self.first(&mut hopeful.queue) {
             let is_reserved = self.draft.promise_to(ticket.job).is_some();
-            if self.started.contains(&ticket.job) || (!is_reserved && self.try_start(ask, ticket)) {
+            let kind = (&ask.shape, ask.terms.firm(), ask.terms.grace);
+            let may_fit = !is_reserved && barred.get(&kind) != Some(&true);
+            if self.started.contains(&ticket.job) || (may_fit && self.try_start(ask, ticket)) {
+                barred.clear();
                 hopeful.queue.advance(lane);
                 if !self.has_idle_for_each(&mut hopeful) {
                     hopeful = self.hopeful(&hopeful.queue);
@@ -44,6 +51,9 @@ impl<'a> Pass<'a> {
                 continue;
             }
             hopeful.queue.remove(lane);
+            if may_fit && !self.needs.is_empty() && !ask.terms.is_free() {
+                barred.entry(kind).or_insert_with(|| self.is_barred(ask, ticket));
+            }
             if !is_reserved && !hopeful.common.is_empty() && self.capping_budget(ticket.job).is_none() {
                 hopeful.rule_out(ask);
             }
@@ -85,6 +95,13 @@ impl<'a> Pass<'a> {
                 && vacancies.largest_block() >= ask.shape.gpus
                 && self.services_might_spare(ask)
         })
+    }
+
+    /// Whether not even a service's right to preempt would find it a block that it may be protected on.
+    fn is_barred(&self, ask: &Ask, ticket: Ticket) -> bool {
+        let allowance = self.room.allowance(self.draft.scene.now, self.lent_until(ask));
+        let (shape, now_within) = (&Shape { nodes: 1, ..ask.shape.clone() }, Some(&allowance));
+        Request { shape, right: Right::Service, now_within, ..self.request(ask, ticket) }.best(&self.draft).is_none()
     }
 
     fn services_might_spare(&self, ask: &Ask) -> bool {
