@@ -15,7 +15,7 @@ const WAITING_A_NODE: usize = 8;
 const PROBES: u32 = 600;
 const PROBE_EVERY: Duration = Duration::from_millis(50);
 /// Longer than a leader waits for any of these fleets' nodes before it calls them silent.
-const SILENCE_SHOWS_IN: Duration = Duration::from_secs(25);
+const SILENCE_SHOWS_IN: Duration = Duration::from_secs(45);
 
 pub type Figures = Vec<(&'static str, f64)>;
 

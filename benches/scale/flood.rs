@@ -42,6 +42,7 @@ pub async fn submit_all<'a>(plane: &Plane, leader: &str, jobs: impl Iterator<Ite
                 body.len()
             );
             stream.write_all(request.as_bytes()).await.unwrap();
+            stream.flush().await.unwrap();
             while !answer.ends_with(b"}") {
                 assert!(stream.read_buf(&mut answer).await.unwrap() > 0, "the leader hung up");
             }

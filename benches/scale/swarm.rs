@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use slotwise_model::{Assignments, AttemptId, Exit, JobId, Memory, NodeSpec, Observed, Order, Report, Span};
 use slotwise_rpc::{
     Activity, Certificate, ControlClient, Declined, Dialler, EnrolmentClient, GpuStatus, HEARTBEAT_INTERVAL, Heartbeat,
-    JoinToken, NodeKey, Purpose, Word, fetch_authority, redial_pause, within,
+    JoinToken, NodeKey, Purpose, Word, fetch_authority, long_poll, redial_pause, within,
 };
 use slotwise_state::testing::{node_spec, parse};
 use tokio::{
@@ -109,7 +109,7 @@ impl Node {
         let dial = async { (HANDSHAKES.acquire().await, self.dialler.dial(address, Purpose::Control).await).1 };
         let control: ControlClient = Box::pin(dial).await?.client();
         loop {
-            match control.join(within(CALL_TIMEOUT), self.spec.clone()).await? {
+            match control.join(long_poll(self.heartbeat.get()), self.spec.clone()).await? {
                 Err(Declined::NotLeader) => continue,
                 joined => joined?,
             }
@@ -163,7 +163,7 @@ impl Node {
     async fn listen(&self, control: &ControlClient) -> anyhow::Result<Infallible> {
         let mut after = None;
         loop {
-            if let Word::Assigned(heard) = control.assignments(within(CALL_TIMEOUT), after).await?? {
+            if let Word::Assigned(heard) = control.assignments(long_poll(self.heartbeat.get()), after).await?? {
                 after = Some(heard.revision);
                 if heard.revision > self.revision.replace(heard.revision.max(self.revision.get())) {
                     self.obey(heard);

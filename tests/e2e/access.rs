@@ -42,6 +42,7 @@ const ROUTES: &[(&str, &str, &str, &str)] = &[
     ("GET /v1/audit", "/v1/audit", "", READERS),
     ("GET /v1/nodes", "/v1/nodes", "", READERS),
     ("GET /v1/jobs", "/v1/jobs", "", READERS),
+    ("GET /v1/jobs/summaries", "/v1/jobs/summaries", "", READERS),
     ("GET /v1/jobs/{id}", "/v1/jobs/1", "", READERS),
     ("GET /v1/jobs/{id}/explanation", "/v1/jobs/1/explanation", "", READERS),
     ("GET /v1/arrays/{id}", "/v1/arrays/2", "", READERS),

@@ -16,7 +16,7 @@ use std::{
     collections::BTreeMap,
     fs::{self, File},
     io::{self, Write},
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
     process::Stdio,
     time::Duration,
@@ -142,8 +142,9 @@ impl AttemptFolder {
     /// Records the intent and spawns a shim for it. The caller has found that none is alive.
     pub fn spawn_shim(&self, intent: &Intent) -> io::Result<()> {
         make_private(&self.0)?;
-        File::open(self.0.parent().expect("it is in `attempts`"))?.sync_all()?;
-        codec::save(&self.0.join("intent"), intent)?;
+        let mut record =
+            File::options().create(true).write(true).truncate(true).mode(0o600).open(self.0.join("intent"))?;
+        record.write_all(&codec::to_record(intent))?;
         let orders = self.0.join("orders");
         if !orders.exists() {
             rustix::fs::mkfifoat(CWD, &orders, Mode::RUSR | Mode::WUSR)?;
@@ -154,6 +155,8 @@ impl AttemptFolder {
         shim.stdin(File::options().read(true).write(true).open(orders)?);
         let mut child = shim.stdout(Stdio::null()).stderr(File::create(self.0.join("shim.log"))?).spawn()?;
         tokio::spawn(async move { child.wait().await });
+        // While the shim starts. Only clearing up after a power cut needs it on disk, so a failure stops nothing.
+        let _ = record.sync_all();
         Ok(())
     }
 
@@ -182,7 +185,7 @@ impl AttemptFolder {
     /// Fails if the attempt was ever started before.
     pub fn mark_started(&self) -> io::Result<()> {
         write!(File::create_new(self.0.join("started"))?, "{}", std::process::id())?;
-        File::open(&self.0)?.sync_all()
+        self.0.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())
     }
 
     /// Since it was launched, by this machine's time of day.

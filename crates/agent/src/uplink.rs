@@ -14,7 +14,7 @@ use ractor::{Actor, ActorProcessingErr, ActorRef};
 use slotwise_model::{Assignments, ControlPlaneId, Observed, Report};
 use slotwise_rpc::{
     ControlClient, Declined, Dialler, EnrolmentClient, HEARTBEAT_INTERVAL, Heartbeat, LONG_POLL, NodeOutput, Purpose,
-    Word, fetch_authority, redial_pause, within,
+    Word, fetch_authority, long_poll, redial_pause, within,
 };
 use tarpc::client::RpcError;
 
@@ -81,12 +81,16 @@ impl Actor for Uplink {
             Err(_) => {}
         }
         *in_a_row = if began.elapsed() < HEARTBEAT_INTERVAL { in_a_row.saturating_add(1) } else { 1 };
-        myself.send_after(redial_pause(*in_a_row, *self.agent.heartbeat.lock().unwrap()), || Dial);
+        myself.send_after(redial_pause(*in_a_row, self.heartbeat()), || Dial);
         Ok(())
     }
 }
 
 impl Uplink {
+    fn heartbeat(&self) -> Duration {
+        *self.agent.heartbeat.lock().unwrap()
+    }
+
     async fn converse(&self) -> Result<(), Interruption> {
         let Some(dialler) = self.agent.passport.dialler()? else { return self.enrol().await };
         let Err(interruption) = self.serve_leader(&dialler).await;
@@ -134,7 +138,7 @@ impl Uplink {
         let (agent, control): (_, ControlClient) =
             (&self.agent, dialler.dial(&self.address, Purpose::Control).await?.client());
         loop {
-            match control.join(within(CALL_TIMEOUT), agent.spec.clone()).await? {
+            match control.join(long_poll(self.heartbeat()), agent.spec.clone()).await? {
                 Err(Declined::NotLeader) => continue,
                 Err(Declined::Restored) => {
                     control.hand_in(within(CALL_TIMEOUT), foundlings::gather(&agent.folder)?).await??;
@@ -200,7 +204,7 @@ impl Uplink {
     async fn listen(&self, control: &ControlClient) -> Result<Infallible, Interruption> {
         let (agent, mut after) = (&self.agent, None);
         loop {
-            match control.assignments(within(CALL_TIMEOUT), after).await?? {
+            match control.assignments(long_poll(self.heartbeat()), after).await?? {
                 Word::NothingYet => {}
                 Word::OpenOutput => drop(tokio::spawn(self.clone().serve_output())),
                 Word::Assigned(heard) => {

@@ -161,15 +161,28 @@ impl Client {
         }
     }
 
-    /// Page after page, up to the filter's limit.
-    pub async fn jobs(&self, mut filter: json::JobFilter) -> Result<Vec<json::Job>, ClientError> {
+    pub async fn jobs(&self, filter: json::JobFilter) -> Result<Vec<json::Job>, ClientError> {
+        self.pages("jobs", filter, |job: &json::Job| job.id).await
+    }
+
+    pub async fn summaries(&self, filter: json::JobFilter) -> Result<Vec<json::JobSummary>, ClientError> {
+        self.pages("jobs/summaries", filter, |job: &json::JobSummary| job.id).await
+    }
+
+    /// One after another, up to the filter's limit.
+    async fn pages<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        mut filter: json::JobFilter,
+        id: fn(&T) -> JobId,
+    ) -> Result<Vec<T>, ClientError> {
         let (wanted, mut jobs) = (filter.limit.unwrap_or(usize::MAX), Vec::new());
         while jobs.len() < wanted {
             filter.limit = Some((wanted - jobs.len()).min(json::PAGE_MAX));
-            let page: Vec<json::Job> = self.query("jobs", &filter).await?;
+            let page: Vec<T> = self.query(path, &filter).await?;
             let Some(last) = page.last() else { break };
-            filter.after = Some(last.id);
-            jobs.extend(page);
+            filter.after = Some(id(last));
+            if jobs.is_empty() { jobs = page } else { jobs.extend(page) }
         }
         Ok(jobs)
     }

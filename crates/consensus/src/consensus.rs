@@ -8,6 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures::future::BoxFuture;
 use openraft::{RaftMetrics, ReadPolicy, SnapshotPolicy, async_runtime::WatchReceiver};
 use slotwise_model::{ReplicaName, Timestamp};
 use slotwise_rpc::{Connection, Dialler, codec};
@@ -253,9 +254,11 @@ impl Consensus {
 
     /// A state with every write that was acknowledged before this call. Readers that wait together share one round of
     /// messages to the quorum.
-    pub async fn read(&self, reign: Reign) -> Result<Arc<State>, Unavailable> {
+    ///
+    /// This and a proposal are boxed, since every node's waiting call would otherwise have room for them.
+    pub fn read(&self, reign: Reign) -> BoxFuture<'_, Result<Arc<State>, Unavailable>> {
         let asked = Instant::now();
-        let confirm = async {
+        let confirm = async move {
             let mut confirmed = self.0.confirmed.lock().await;
             if *confirmed <= asked {
                 let began = Instant::now();
@@ -264,20 +267,22 @@ impl Consensus {
             }
             Ok(self.state())
         };
-        self.during(reign, confirm).await?
+        Box::pin(async move { self.during(reign, confirm).await? })
     }
 
     /// Commits and applies a command, but only within `reign`: what one leader decided, no later one takes over.
-    pub async fn propose(
+    pub fn propose(
         &self,
         reign: Reign,
         author: Author,
         command: Command,
-    ) -> Result<Result<Outcome, Refusal>, Unavailable> {
-        let started = Instant::now();
-        let result = self.during(reign, self.write(reign.term, author, command)).await??;
-        metrics::histogram!("slotwise_commit_seconds").record(started.elapsed());
-        Ok(result)
+    ) -> BoxFuture<'_, Result<Result<Outcome, Refusal>, Unavailable>> {
+        Box::pin(async move {
+            let started = Instant::now();
+            let result = self.during(reign, self.write(reign.term, author, command)).await??;
+            metrics::histogram!("slotwise_commit_seconds").record(started.elapsed());
+            Ok(result)
+        })
     }
 
     async fn during<T>(&self, reign: Reign, work: impl Future<Output = T>) -> Result<T, Unavailable> {

@@ -3,19 +3,24 @@
 //! A round of Raft costs every replica a write to disk and several messages, however little it carries. So one round is
 //! under way at a time, and whatever has been proposed meanwhile makes the next. A lone command waits for nothing.
 
+use std::time::Duration;
+
 use openraft::impls::{ProgressResponder, leader_id_adv::LeaderId};
 use serde_bytes::ByteBuf;
 use slotwise_rpc::codec;
 use slotwise_state::{Author, Command, Entry, Outcome, Refusal};
 use tokio::{
     sync::{mpsc, oneshot},
-    time::timeout,
+    time::{sleep, timeout},
 };
 
 use crate::{Consensus, Unavailable, consensus::Raft, records::Batch};
 
 /// A batch is closed once it has this much.
 const BATCH_BYTES: usize = 256 << 10;
+/// After a large batch the next is left to fill, for a millisecond for each so many commands, up to the most below.
+const COMMANDS_A_PAUSE: usize = 4;
+const PAUSE_MAX: Duration = Duration::from_millis(5);
 
 pub(crate) struct Proposal {
     term: u64,
@@ -51,10 +56,14 @@ impl Consensus {
             // Only the latest term can still commit, and a caller who has given up has been told as much.
             let term = batch.iter().map(|proposal| proposal.term).max().unwrap_or_default();
             batch.retain(|proposal| proposal.term == term && !proposal.answer.is_closed());
+            let pause = Duration::from_millis((batch.len() / COMMANDS_A_PAUSE) as u64).min(PAUSE_MAX);
             if !batch.is_empty() {
                 // A round with no quorum may never end, so a slow one does not hold up the next.
                 let _ =
                     timeout(self.0.settings.heartbeat, tokio::spawn(commit(self.0.raft.clone(), term, batch))).await;
+            }
+            if !pause.is_zero() && bytes < BATCH_BYTES {
+                sleep(pause).await;
             }
         }
     }

@@ -1,18 +1,22 @@
 //! From a secured connection to a tarpc client or server, within limits that depend on who is at the other end.
 
-use std::{io, time::Duration};
+use std::{collections::HashMap, io, time::Duration};
 
-use futures::StreamExt;
+use futures::{FutureExt, SinkExt, StreamExt, future::abortable, stream::FuturesUnordered};
 use serde::{Serialize, de::DeserializeOwned};
 use tarpc::{
-    server::{BaseChannel, Channel, Serve},
+    ClientMessage, Request, Response,
+    server::Serve,
     tokio_serde,
     tokio_util::{
         bytes::{Bytes, BytesMut},
         codec::{Decoder, Encoder, Framed, LengthDelimitedCodec},
     },
 };
-use tokio::{net::TcpStream, time::timeout};
+use tokio::{
+    net::TcpStream,
+    time::{timeout, timeout_at},
+};
 use tokio_rustls::TlsStream;
 
 use crate::codec::{MESSAGE_BYTES_MAX, Messages};
@@ -84,21 +88,39 @@ impl Connection {
     }
 
     /// Answers requests, several at a time, until the connection ends or stalls.
-    pub async fn serve<S>(self, service: S)
+    ///
+    /// tarpc's own `BaseChannel` would do, but keeps a timer wheel and queues for each connection: some 20 KB a node.
+    pub fn serve<S>(self, service: S) -> impl Future<Output = ()>
     where
-        S: Serve<Req: DeserializeOwned + 'static, Resp: Serialize + 'static> + Clone,
+        S: Serve<Req: DeserializeOwned, Resp: Serialize> + Clone,
     {
         let Limits { requests_in_flight, quiet, .. } = self.limits;
-        let channel = BaseChannel::with_defaults(self.transport()).max_concurrent_requests(requests_in_flight);
-        let mut handlers = futures::stream::FuturesUnordered::new();
-        let mut requests = std::pin::pin!(channel.execute(service));
-        loop {
-            tokio::select! {
-                request = timeout(if handlers.is_empty() { quiet } else { Duration::MAX }, requests.next()) => match request {
-                    Ok(Some(handler)) => handlers.push(handler),
-                    Ok(None) | Err(_) => return,
-                },
-                Some(()) = handlers.next() => {}
+        let mut transport = Box::pin(self.transport::<ClientMessage<S::Req>, Response<S::Resp>>());
+        async move {
+            let (mut handlers, mut in_flight) = (FuturesUnordered::new(), HashMap::new());
+            loop {
+                let patience = if handlers.is_empty() { quiet } else { Duration::MAX };
+                tokio::select! {
+                    message = timeout(patience, transport.next()), if handlers.len() < requests_in_flight => match message {
+                        Ok(Some(Ok(ClientMessage::Request(Request { context, id, message })))) => {
+                            let handler = Box::pin(service.clone().serve(context, message));
+                            let (handler, abort) = abortable(timeout_at(context.deadline.into(), handler));
+                            in_flight.insert(id, abort);
+                            handlers.push(handler.map(move |outcome| (id, outcome)));
+                        }
+                        Ok(Some(Ok(ClientMessage::Cancel { request_id, .. }))) => {
+                            in_flight.get(&request_id).inspect(|handler| handler.abort());
+                        }
+                        _ => return,
+                    },
+                    Some((request_id, outcome)) = handlers.next() => {
+                        in_flight.remove(&request_id);
+                        // Nobody waits for the answer to a call that was cancelled, or is past its deadline.
+                        if let Ok(Ok(message)) = outcome && transport.send(Response { request_id, message }).await.is_err() {
+                            return;
+                        }
+                    }
+                }
             }
         }
     }

@@ -29,6 +29,9 @@ const STEP_TIMEOUT: Duration = Duration::from_secs(3);
 /// A peer that acknowledges no byte for this long is gone, and dialling again is quicker than TCP's own backoff.
 const DEAD_AFTER: Duration = Duration::from_secs(5);
 
+/// Of a connection on which nothing is sent.
+const PROBE_AFTER: Duration = Duration::from_secs(15);
+
 const DENIED: u8 = 0;
 const ADMITTED: u8 = 1;
 const FULL: u8 = 2;
@@ -136,7 +139,7 @@ impl Gate {
     pub async fn greet(&self, stream: &mut TcpStream) -> io::Result<Purpose> {
         let asked = timeout(STEP_TIMEOUT, greet(stream, 0)).await??;
         let purpose = Purpose::ALL.into_iter().find(|&known| known as u8 == asked);
-        // An agent calls all the time, and is dropped if it stops. To probe a whole fleet as well would be a waste.
+        // The answer to its next call will find out an agent that has gone. To probe a whole fleet as well would be a waste.
         sockopt::set_socket_keepalive(&*stream, purpose != Some(Purpose::Control))?;
         purpose.ok_or_else(|| io::Error::other("the other end asks for a service that this version lacks"))
     }
@@ -180,7 +183,8 @@ impl Gate {
 async fn greet(stream: &mut TcpStream, purpose: u8) -> io::Result<u8> {
     stream.set_nodelay(true)?;
     sockopt::set_socket_keepalive(&*stream, true)?;
-    sockopt::set_tcp_keepidle(&*stream, DEAD_AFTER)?;
+    sockopt::set_tcp_keepidle(&*stream, PROBE_AFTER)?;
+    sockopt::set_tcp_keepintvl(&*stream, DEAD_AFTER)?;
     sockopt::set_tcp_user_timeout(&*stream, DEAD_AFTER.as_millis() as u32)?;
     stream.write_all(&[MAGIC.as_slice(), &[PROTOCOL_VERSION, purpose]].concat()).await?;
     let mut greeting = [0; MAGIC.len() + 2];

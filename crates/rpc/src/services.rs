@@ -18,6 +18,9 @@ use crate::{Certificate, PublicKey, Token};
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a replica holds a call that is waiting for something, before it answers that there is nothing yet.
 pub const LONG_POLL: Duration = Duration::from_secs(10);
+const HEARTBEATS_A_POLL: u32 = 10;
+const POLL_MAX: Duration = Duration::from_secs(600);
+const ANSWER_TIME: Duration = Duration::from_secs(5);
 pub const OUTPUT_CHUNK_BYTES: usize = 1 << 20;
 /// With its framing this is under 4 KiB, which a pipe takes whole or not at all.
 pub const INPUT_BYTES_MAX: usize = 2048;
@@ -191,6 +194,16 @@ pub struct Keystrokes {
     pub columns: u16,
     #[serde(with = "serde_bytes")]
     pub bytes: Vec<u8>,
+}
+
+/// The context of an agent's call that waits for something. A large fleet's calls wait longer, and so are fewer.
+pub fn long_poll(heartbeat: Duration) -> tarpc::context::Context {
+    within(heartbeat * HEARTBEATS_A_POLL + ANSWER_TIME)
+}
+
+/// How long such a call may be held.
+pub fn patience_of(context: &tarpc::context::Context) -> Duration {
+    context.deadline.saturating_duration_since(Instant::now()).saturating_sub(ANSWER_TIME).min(POLL_MAX)
 }
 
 /// How long an agent waits before it dials a replica again, after `failures` in a row. It is up to one heartbeat, and

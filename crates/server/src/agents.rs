@@ -10,8 +10,8 @@ use std::{
 use slotwise_consensus::Unavailable;
 use slotwise_model::{Foundling, NodeSpec, Principal, UserName};
 use slotwise_rpc::{
-    Connection, Control, Declined, HEARTBEAT_INTERVAL, Heartbeat, Identity, LONG_POLL, Papers, PublicKey, Session,
-    Token, Word,
+    Connection, Control, Declined, HEARTBEAT_INTERVAL, Heartbeat, Identity, Papers, PublicKey, Session, Token, Word,
+    patience_of,
 };
 use slotwise_state::{Command, Login, Node, Refusal, State};
 use tarpc::context::Context;
@@ -73,12 +73,12 @@ impl NodeLink {
         Ok((office, state, node))
     }
 
-    /// Waits for this replica to lead, and then for the node's turn. A new leader takes a large fleet in over one
-    /// heartbeat, which leaves it time for its users and spreads the heartbeats that follow.
+    /// Waits for this replica to lead, and then for the node's turn. A new leader takes a large fleet in over half a
+    /// heartbeat, which leaves it time for its users.
     async fn turn(&self) {
-        let Some(office) = self.replica.office_within(LONG_POLL).await else { return };
+        let Some(office) = self.replica.office_within(Duration::MAX).await else { return };
         let place = f64::from(self.who.agent.0 as u32) / f64::from(u32::MAX);
-        let turn = office.opened + (office.heartbeat() - HEARTBEAT_INTERVAL).mul_f64(place);
+        let turn = office.opened + (office.heartbeat() - HEARTBEAT_INTERVAL).mul_f64(place / 2.0);
         if turn > Instant::now() {
             sleep_until(turn.into()).await;
         }
@@ -90,8 +90,8 @@ impl NodeLink {
 }
 
 impl Control for NodeLink {
-    async fn join(self, _: Context, spec: NodeSpec) -> Result<(), Declined> {
-        timeout(LONG_POLL, self.turn()).await.map_err(|_| Declined::NotLeader)?;
+    async fn join(self, context: Context, spec: NodeSpec) -> Result<(), Declined> {
+        timeout(patience_of(&context), self.turn()).await.map_err(|_| Declined::NotLeader)?;
         let (office, state, node) = self.admitted().await?;
         if state.has_to_hand_in(&node) {
             return Err(Declined::Restored);
@@ -159,7 +159,7 @@ impl Control for NodeLink {
         Ok(office.heartbeat())
     }
 
-    async fn assignments(self, _: Context, after: Option<u64>) -> Result<Word, Declined> {
+    async fn assignments(self, context: Context, after: Option<u64>) -> Result<Word, Declined> {
         let (office, name) = (self.admitted().await?.0, &self.who.node);
         let mut output_is_wanted = false;
         let state = match after {
@@ -170,7 +170,7 @@ impl Control for NodeLink {
                     output_is_wanted = !has_changed && office.output_lines.take_wish(name);
                     has_changed || output_is_wanted
                 };
-                let word = timeout(LONG_POLL, office.until(Subject::Node(name.clone()), has_word));
+                let word = timeout(patience_of(&context), office.until(Subject::Node(name.clone()), has_word));
                 let Ok(state) = word.await else { return Ok(Word::NothingYet) };
                 state
             }

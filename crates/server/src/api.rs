@@ -8,6 +8,7 @@ mod events;
 mod explanations;
 mod fleet;
 mod health;
+mod job_views;
 mod jobs;
 mod openapi;
 mod operations;
@@ -94,6 +95,7 @@ fn routes() -> Vec<Route> {
         post("/v1/maintenance", operations::set_window, "Make or change a window"),
         delete("/v1/maintenance/{name}", operations::remove_window, "Remove a window"),
         get("/v1/jobs", queue::list, "A page of jobs"),
+        get("/v1/jobs/summaries", queue::summaries, "The same, each in brief"),
         post("/v1/jobs", jobs::submit, "Submit a job, or an array"),
         post("/v1/jobs/preview", explanations::preview, "What would become of a submission"),
         post("/v1/jobs/cancel", queue::cancel, "Cancel jobs"),

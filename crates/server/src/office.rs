@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use crate::{bells::Bells, demand::Signals, output_lines::OutputLines};
 
 /// Of all nodes together. News is reported at once whatever this is, so it only sets how soon a silence is noticed.
-const HEARTBEATS_A_SECOND_MAX: u32 = 2000;
+const HEARTBEATS_A_SECOND_MAX: u32 = 1000;
 
 pub(crate) struct Office {
     pub consensus: Consensus,
@@ -71,8 +71,8 @@ impl Office {
     }
 
     /// Proposes a command in the scheduler's own name.
-    pub async fn propose(&self, command: Command) -> Result<Result<Outcome, Refusal>, Unavailable> {
-        self.consensus.propose(self.reign, Author::Scheduler, command).await
+    pub fn propose(&self, command: Command) -> impl Future<Output = Result<Result<Outcome, Refusal>, Unavailable>> {
+        self.consensus.propose(self.reign, Author::Scheduler, command)
     }
 
     pub async fn read(&self) -> Result<Arc<State>, Unavailable> {

@@ -44,7 +44,9 @@ use slotwise_model::{ClusterName, JobId, NodeName};
 
 use crate::terminal::{self, Format};
 
+// Each job costs two processes, and to build the arguments of every subcommand would be much of their work.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Watch a day of a small cluster, with its leader killed midway. It needs no GPU
     Demo,

@@ -2,8 +2,9 @@
 
 use std::{
     borrow::Cow,
-    fmt,
+    fmt::{self, Write as _},
     io::{self, BufWriter, Write},
+    ops::Range,
     sync::atomic::{AtomicBool, Ordering},
 };
 
@@ -22,12 +23,12 @@ pub fn print_json(value: &impl Serialize) -> io::Result<()> {
     })
 }
 
-/// The choice that every command with a table offers.
+// The choice that every command with a table offers.
 #[derive(Clone, Copy, clap::Args)]
 pub struct Format {
     /// Print JSON
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 }
 
 impl Format {
@@ -93,51 +94,76 @@ fn exit_if_closed(error: &io::Error) {
 /// Spells out whatever in a user's text would move the cursor, restyle the terminal or reverse the line.
 pub fn safe(text: &str) -> Cow<'_, str> {
     let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(is_unsafe) {
+    if is_plain(text) || !text.contains(is_unsafe) {
         return text.into();
     }
     text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
+/// Nearly all text is, and each of its bytes takes one column.
+fn is_plain(text: &str) -> bool {
+    text.bytes().fold(true, |plain, byte| plain & (b' '..=b'~').contains(&byte))
+}
+
 /// Aligned columns under a header, to [`print`]. Cells are made [`safe`], and columns of figures align right.
 pub struct Table {
-    lines: Vec<Vec<String>>,
+    columns: usize,
+    /// Of every cell, row by row.
+    text: String,
+    cells: Vec<Cell>,
+}
+
+struct Cell {
+    bytes: Range<usize>,
+    width: usize,
 }
 
 impl Table {
     pub fn new(header: &[&str]) -> Self {
-        Self { lines: vec![header.iter().map(|name| safe(name).into_owned()).collect()] }
+        let mut table = Self { columns: header.len(), text: String::new(), cells: Vec::new() };
+        header.iter().for_each(|name| table.push(name));
+        table
     }
 
     pub fn row(&mut self, cells: &[&dyn fmt::Display]) {
-        debug_assert_eq!(cells.len(), self.lines[0].len(), "a cell for each column");
-        self.lines.push(cells.iter().map(|cell| safe(&cell.to_string()).into_owned()).collect());
+        debug_assert_eq!(cells.len(), self.columns, "a cell for each column");
+        cells.iter().for_each(|cell| self.push(cell));
     }
 
-    fn column(&self, index: usize) -> impl Iterator<Item = &str> {
-        self.lines.iter().filter_map(move |line| line.get(index)).map(String::as_str)
+    fn push(&mut self, cell: impl fmt::Display) {
+        let start = self.text.len();
+        let _ = write!(self.text, "{cell}");
+        let mut width = self.text.len() - start;
+        if !is_plain(&self.text[start..]) {
+            let harmless = safe(&self.text.split_off(start)).into_owned();
+            width = harmless.width();
+            self.text += &harmless;
+        }
+        self.cells.push(Cell { bytes: start..self.text.len(), width });
     }
 }
 
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let text = |cell: &Cell| &self.text[cell.bytes.clone()];
         let is_figure =
-            |cell: &str| cell.trim_start_matches(['-', '+']).chars().next().is_none_or(|c| c.is_ascii_digit());
-        let mut layout: Vec<(usize, bool)> = (0..self.lines[0].len())
-            .map(|index| {
-                (self.column(index).map(str::width).max().unwrap_or(0), self.column(index).skip(1).all(is_figure))
-            })
+            |cell: &Cell| text(cell).trim_start_matches(['-', '+']).chars().next().is_none_or(|c| c.is_ascii_digit());
+        let columns = (0..self.columns).map(|index| self.cells[index..].iter().step_by(self.columns));
+        let mut layout: Vec<(usize, bool)> = columns
+            .map(|column| (column.clone().map(|cell| cell.width).max().unwrap_or(0), column.skip(1).all(is_figure)))
             .collect();
         // Text at the end needs no padding, and one long note there would cost its length on every line.
         if let Some((width, false)) = layout.last_mut() {
             *width = 0;
         }
-        for line in &self.lines {
-            let cells = line.iter().zip(&layout).map(|(cell, &(width, figures))| {
-                let padding = " ".repeat(width.saturating_sub(cell.width()));
-                if figures { padding + cell } else { format!("{cell}{padding}") }
-            });
-            writeln!(f, "{}", cells.collect::<Vec<_>>().join("  ").trim_end())?;
+        let (spaces, mut line) = (" ".repeat(layout.iter().map(|&(width, _)| width).max().unwrap_or(0)), String::new());
+        for row in self.cells.chunks(self.columns) {
+            line.clear();
+            for (cell, &(width, figures)) in row.iter().zip(&layout) {
+                let padding = &spaces[..width.saturating_sub(cell.width)];
+                line.extend(if figures { [padding, text(cell), "  "] } else { [text(cell), padding, "  "] });
+            }
+            writeln!(f, "{}", line.trim_end())?;
         }
         Ok(())
     }

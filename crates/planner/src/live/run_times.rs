@@ -41,9 +41,17 @@ pub fn of_all(
     now: Timestamp,
 ) -> OrdMap<JobId, Span> {
     let jobs = state.pending().iter().chain(state.running()).map(|id| &state.jobs()[id]);
-    let run_time = |job: &Job| {
-        let still_good = known.get(&job.id).copied().filter(|&expected| expected > so_far(job, now));
-        still_good.unwrap_or_else(|| of_attempt(estimator, state, job, now))
+    // A sweep's jobs follow each other, and are alike until they start.
+    let mut last: Option<(Traits, Span)> = None;
+    let mut run_time = |job: &Job| {
+        if let Some(&expected) = known.get(&job.id).filter(|&&expected| expected > so_far(job, now)) {
+            return expected;
+        } else if !job.attempts.is_empty() {
+            return of_attempt(estimator, state, job, now);
+        }
+        let traits = state.traits(job);
+        last.take_if(|(before, _)| *before != traits);
+        last.get_or_insert_with(|| (traits, of_attempt(estimator, state, job, now))).1
     };
     jobs.filter(|job| job.service().is_none()).map(|job| (job.id, run_time(job))).collect()
 }

@@ -10,15 +10,11 @@ use axum::{
 use slotwise_model::{Clusters, Contract, Environment, Image, JobId, JobSpec, JobState, Program, Shape, Span};
 use slotwise_planner::live::Waiting;
 use slotwise_rpc::LONG_POLL;
-use slotwise_state::{Attempt, Command, Job, Outcome, Presence, Refusal, State, Submission};
+use slotwise_state::{Command, Job, Outcome, Refusal, State, Submission};
 use tokio::time::timeout;
 
-use super::{Answer, Caller, body::Body, predictions};
-use crate::{
-    bells::Subject,
-    json,
-    office::{Office, Plans},
-};
+use super::{Answer, Caller, body::Body, job_views::view, predictions};
+use crate::{bells::Subject, json, office::Office};
 
 pub(super) async fn submit(
     caller: Caller,
@@ -163,87 +159,4 @@ pub(super) async fn protect(
     Body(protection): Body<json::Protection>,
 ) -> Answer<json::Done> {
     caller.order(Command::Protect { job, up_to: protection.up_to }).await
-}
-
-/// Slow for a job that is pending.
-pub(super) fn view(office: &Office, state: &State, plans: &Plans, job: &Job) -> json::Job {
-    let (spec, pending) = (&job.spec, job.state == JobState::Pending);
-    let blocked = Waiting::of_blocked(state, job);
-    let waiting = pending.then(|| blocked.as_ref().or_else(|| predictions::waiting(plans, job))).flatten();
-    let activity = job.current().and_then(|attempt| office.activity_of(attempt));
-    json::Job {
-        id: job.id,
-        name: spec.name.clone(),
-        state: job.state,
-        attempt: job.attempts.len().max(1) as u32,
-        exit_code: job.exit_code(),
-        reason: if pending {
-            waiting.map(Waiting::to_string)
-        } else {
-            job.current().map_or_else(|| job.account_of_end(), |attempt| remark(state, attempt))
-        },
-        waiting: waiting.map(|waiting| serde_json::json!(waiting)),
-        estimate: None,
-        user: job.owner.clone(),
-        budget: spec.budget.clone(),
-        service: job.service().cloned(),
-        array: job.task.map(|task| task.array),
-        index: job.task.map(|task| task.index),
-        after: spec.after.iter().map(ToString::to_string).collect(),
-        held_by: job.hold.as_ref().filter(|_| !job.state.has_ended()).map(|hold| hold.by.clone()),
-        error: spec.program.error.clone(),
-        pty: spec.program.pty,
-        retries: spec.contract.retries,
-        signal: spec.contract.warning.map(|warning| warning.to_string()),
-        command: spec.program.command.clone(),
-        folder: spec.program.folder.clone(),
-        output: spec.program.output.clone(),
-        split_stderr: spec.program.split_stderr,
-        image: spec.program.image.as_ref().map(|image| image.name.clone()),
-        mounts: spec.program.image.iter().flat_map(|image| image.mounts.clone()).collect(),
-        nodes: spec.shape.nodes,
-        gpus: spec.shape.gpus,
-        cpus: spec.shape.cpus,
-        memory: spec.shape.memory,
-        gpu_types: spec.shape.gpu_types.clone(),
-        clusters: job.clusters.clone(),
-        priority: job.priority,
-        time_limit: spec.contract.time_limit,
-        protection: state.protection(job),
-        resumable: spec.contract.resumable,
-        grace: spec.contract.grace,
-        progress_timeout: spec.contract.progress_timeout,
-        gpu_utilization_percent: activity.and_then(|activity| activity.utilization_percent),
-        idle_for: activity.map(|activity| activity.idle_for).filter(|&idle| idle > state.policy().idle_after()),
-        submitted_at: job.submitted_at,
-        ended_at: job.ended_at,
-        trace_id: state.trace_of(job).to_string(),
-        attempts: job.attempts.iter().map(|attempt| view_attempt(state, attempt)).collect(),
-    }
-}
-
-fn remark(state: &State, last: &Attempt) -> Option<String> {
-    let waited_for = last.ranks.iter().filter(|rank| rank.exit.is_none()).map(|rank| &state.nodes()[&rank.block.node]);
-    let absent = waited_for.filter(|node| node.presence != Presence::Up).map(|node| format!("{} is silent", node.name));
-    let stopping = last.account_of_stop().map(|why| format!("stopping: {why}"));
-    stopping.into_iter().chain(absent.take(1)).reduce(|first, second| format!("{first}; {second}"))
-}
-
-fn view_attempt(state: &State, attempt: &Attempt) -> json::Attempt {
-    let ranks = attempt.ranks.iter().map(|rank| json::Rank {
-        node: rank.block.node.clone(),
-        gpus: rank.block.gpus.iter().collect(),
-        exit_code: rank.exit().and_then(|exit| exit.code()),
-    });
-    json::Attempt {
-        number: attempt.id.number,
-        cluster: attempt.account.cluster.clone(),
-        started_at: attempt.started_at,
-        protected_until: state.protected_until(attempt),
-        ended_at: attempt.ended_at,
-        exit_code: attempt.exit_code(),
-        reason: attempt.account_of_stop(),
-        port: attempt.port,
-        ranks: ranks.collect(),
-    }
 }

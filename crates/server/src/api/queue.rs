@@ -12,8 +12,12 @@ use slotwise_rpc::LONG_POLL;
 use slotwise_state::{Command, Job, Refusal, State};
 use tokio::time::timeout;
 
-use super::{Answer, Caller, body::Body, jobs::view};
-use crate::{bells::Subject, json};
+use super::{Answer, Caller, body::Body, job_views};
+use crate::{
+    bells::Subject,
+    json,
+    office::{Office, Plans},
+};
 
 /// Each task repeats its array's spec, so a page of large ones ends early.
 const PAGE_TEXT_BYTES_MAX: usize = 16 << 20;
@@ -24,6 +28,18 @@ pub(super) fn page_size(asked: Option<usize>, default: usize) -> Result<usize, R
 }
 
 pub(super) async fn list(caller: Caller, Query(filter): Query<json::JobFilter>) -> Answer<Vec<json::Job>> {
+    page(caller, filter, job_views::view).await
+}
+
+pub(super) async fn summaries(caller: Caller, Query(filter): Query<json::JobFilter>) -> Answer<Vec<json::JobSummary>> {
+    page(caller, filter, job_views::summary).await
+}
+
+async fn page<T: Send + 'static>(
+    caller: Caller,
+    filter: json::JobFilter,
+    view: fn(&Office, &State, &Plans, &Job) -> T,
+) -> Answer<Vec<T>> {
     let (state, plans) = (caller.office.read().await?, caller.office.plans.borrow().clone());
     let limit = page_size(filter.limit, json::PAGE_MAX)?;
     let named = filter.state.iter().flat_map(|names| names.split(','));

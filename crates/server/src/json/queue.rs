@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use slotwise_model::{BudgetPath, JobId, NodeName, Priority, ServiceName, Timestamp, UserName};
+use slotwise_model::{BudgetPath, JobId, JobState, NodeName, Priority, ServiceName, Span, Timestamp, UserName};
 
 /// Of jobs, and of events.
 pub const PAGE_MAX: usize = 10_000;
@@ -28,6 +28,27 @@ pub struct JobFilter {
     /// The last id of the page before.
     pub after: Option<JobId>,
     pub limit: Option<usize>,
+}
+
+/// As much of a job as a line in a table shows.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct JobSummary {
+    pub id: JobId,
+    pub name: String,
+    pub user: UserName,
+    pub budget: Option<BudgetPath>,
+    pub state: JobState,
+    pub array: Option<JobId>,
+    pub index: Option<u32>,
+    pub nodes: u32,
+    /// On each node.
+    pub gpus: u32,
+    /// Over all its attempts.
+    pub ran: Span,
+    /// The first of its latest attempt's.
+    pub node: Option<NodeName>,
+    pub reason: Option<String>,
+    pub idle_for: Option<Span>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

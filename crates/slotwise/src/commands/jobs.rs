@@ -1,12 +1,10 @@
 //! `slotwise jobs`: the queue.
 
-use std::time::SystemTime;
-
-use slotwise_model::{BudgetPath, JobId, JobState, NodeName, ServiceName, Span, Timestamp, UserName};
-use slotwise_server::json::{Job, JobFilter};
+use slotwise_model::{BudgetPath, JobId, JobState, NodeName, ServiceName, UserName};
+use slotwise_server::json::{JobFilter, JobSummary};
 
 use crate::{
-    client::with_client,
+    client::{Client, with_client},
     terminal::{self, Format, Table, or_dash},
 };
 
@@ -55,16 +53,22 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<()> {
     let Args { all, state, user, budget, name, node, array, held, service, after, limit, quiet, format } = args;
     let filter = JobFilter { all, state, user, budget, name, node, array, held, service, after, limit };
-    let jobs = with_client(async |client| Ok(client.jobs(filter).await?))?;
+    with_client(async |client| list(&client, filter, format, quiet).await)
+}
+
+pub async fn list(client: &Client, filter: JobFilter, format: Format, quiet: bool) -> anyhow::Result<()> {
+    if format.json {
+        return Ok(terminal::print_json(&client.jobs(filter).await?)?);
+    }
+    let (folded, jobs) = (filter.array.is_none(), client.summaries(filter).await?);
     if quiet {
         return Ok(terminal::print(jobs.iter().map(|job| format!("{}\n", job.id)).collect::<String>())?);
     }
-    format.print(&jobs, || table(&jobs, array.is_none()))
+    Ok(terminal::print(table(&jobs, folded))?)
 }
 
 /// With `folded`, an array has one row for each state of its tasks, under its own id.
-pub fn table(jobs: &[Job], folded: bool) -> Table {
-    let now = Timestamp::from(SystemTime::now());
+fn table(jobs: &[JobSummary], folded: bool) -> Table {
     let mut table = Table::new(&["ID", "NAME", "USER", "BUDGET", "STATE", "GPUS", "TIME", "WHERE OR WHY"]);
     for array in jobs.chunk_by(|one, next| folded && one.array.is_some() && one.array == next.array) {
         let mut tasks: Vec<_> = array.iter().collect();
@@ -76,7 +80,7 @@ pub fn table(jobs: &[Job], folded: bool) -> Table {
                 Some((_, index)) => (job.id, format!("{}[{index}]", job.name)),
                 None => (job.id, job.name.clone()),
             };
-            let ran = alike.iter().map(|job| ran(job, now)).max().unwrap_or_default().rough();
+            let ran = alike.iter().map(|job| job.ran).max().unwrap_or_default().rough();
             let place = if count > 1 && job.state != JobState::Pending {
                 job.reason.clone().unwrap_or_default()
             } else {
@@ -97,15 +101,10 @@ pub fn table(jobs: &[Job], folded: bool) -> Table {
     table
 }
 
-fn ran(job: &Job, now: Timestamp) -> Span {
-    let each = job.attempts.iter().map(|attempt| attempt.ended_at.unwrap_or(now).since(attempt.started_at));
-    each.fold(Span::ZERO, |sum, span| sum + span)
-}
-
-fn where_or_why(job: &Job) -> String {
-    let nodes = job.attempts.last().filter(|_| job.state != JobState::Pending).map(|attempt| {
-        let more = Some(attempt.ranks.len() - 1).filter(|&more| more > 0).map(|more| format!(" and {more} more"));
-        format!("{}{}", attempt.ranks[0].node, more.unwrap_or_default())
+fn where_or_why(job: &JobSummary) -> String {
+    let nodes = job.node.as_ref().filter(|_| job.state != JobState::Pending).map(|first| match job.nodes - 1 {
+        0 => first.to_string(),
+        more => format!("{first} and {more} more"),
     });
     let idle = job.idle_for.map(|span| format!("; its GPUs have been idle for {}", span.rough()));
     job.reason.clone().or(nodes).unwrap_or_default() + &idle.unwrap_or_default()

@@ -3,7 +3,7 @@
 use slotwise_model::{Environment, GpuSet, JobId, Span};
 use slotwise_server::json::{Estimate, Job};
 
-use super::jobs::table;
+use super::jobs;
 use crate::{
     client::with_client,
     terminal::{Format, Table, fields, or_dash, safe},
@@ -30,8 +30,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     with_client(async |client| match client.job_unless_array(args.id).await? {
         Some(job) => args.format.print(&job, || describe(&job) + &attempts(&job)),
         None => {
-            let tasks = client.tasks(args.id).await?;
-            args.format.print(&tasks, || table(&tasks, false))
+            let tasks = slotwise_server::json::JobFilter { all: true, array: Some(args.id), ..Default::default() };
+            jobs::list(&client, tasks, args.format, false).await
         }
     })
 }

@@ -1,0 +1,125 @@
+//! A job as the API shows it. Why one waits is slow to find out, so that is for [`super::Caller::compute`].
+
+use std::borrow::Cow;
+
+use slotwise_model::{JobState, Span};
+use slotwise_planner::live::Waiting;
+use slotwise_rpc::Activity;
+use slotwise_state::{Attempt, Job, Presence, State};
+
+use super::predictions;
+use crate::{
+    json,
+    office::{Office, Plans},
+};
+
+pub(super) fn summary(office: &Office, state: &State, plans: &Plans, job: &Job) -> json::JobSummary {
+    let activity = job.current().and_then(|attempt| office.activity_of(attempt));
+    json::JobSummary {
+        id: job.id,
+        name: job.spec.name.clone(),
+        user: job.owner.clone(),
+        budget: job.spec.budget.clone(),
+        state: job.state,
+        array: job.task.map(|task| task.array),
+        index: job.task.map(|task| task.index),
+        nodes: job.spec.shape.nodes,
+        gpus: job.spec.shape.gpus,
+        ran: job.ran(office.consensus.now()),
+        node: job.attempts.last().map(|attempt| attempt.ranks[0].block.node.clone()),
+        reason: reason(state, job, waiting(state, plans, job).as_deref()),
+        idle_for: idle_for(state, activity),
+    }
+}
+
+pub(super) fn view(office: &Office, state: &State, plans: &Plans, job: &Job) -> json::Job {
+    let (spec, waiting) = (&job.spec, waiting(state, plans, job));
+    let activity = job.current().and_then(|attempt| office.activity_of(attempt));
+    json::Job {
+        id: job.id,
+        name: spec.name.clone(),
+        state: job.state,
+        attempt: job.attempts.len().max(1) as u32,
+        exit_code: job.exit_code(),
+        reason: reason(state, job, waiting.as_deref()),
+        waiting: waiting.map(|waiting| serde_json::json!(waiting)),
+        estimate: None,
+        user: job.owner.clone(),
+        budget: spec.budget.clone(),
+        service: job.service().cloned(),
+        array: job.task.map(|task| task.array),
+        index: job.task.map(|task| task.index),
+        after: spec.after.iter().map(ToString::to_string).collect(),
+        held_by: job.hold.as_ref().filter(|_| !job.state.has_ended()).map(|hold| hold.by.clone()),
+        error: spec.program.error.clone(),
+        pty: spec.program.pty,
+        retries: spec.contract.retries,
+        signal: spec.contract.warning.map(|warning| warning.to_string()),
+        command: spec.program.command.clone(),
+        folder: spec.program.folder.clone(),
+        output: spec.program.output.clone(),
+        split_stderr: spec.program.split_stderr,
+        image: spec.program.image.as_ref().map(|image| image.name.clone()),
+        mounts: spec.program.image.iter().flat_map(|image| image.mounts.clone()).collect(),
+        nodes: spec.shape.nodes,
+        gpus: spec.shape.gpus,
+        cpus: spec.shape.cpus,
+        memory: spec.shape.memory,
+        gpu_types: spec.shape.gpu_types.clone(),
+        clusters: job.clusters.clone(),
+        priority: job.priority,
+        time_limit: spec.contract.time_limit,
+        protection: state.protection(job),
+        resumable: spec.contract.resumable,
+        grace: spec.contract.grace,
+        progress_timeout: spec.contract.progress_timeout,
+        gpu_utilization_percent: activity.and_then(|activity| activity.utilization_percent),
+        idle_for: idle_for(state, activity),
+        submitted_at: job.submitted_at,
+        ended_at: job.ended_at,
+        trace_id: state.trace_of(job).to_string(),
+        attempts: job.attempts.iter().map(|attempt| view_attempt(state, attempt)).collect(),
+    }
+}
+
+fn waiting<'a>(state: &State, plans: &'a Plans, job: &Job) -> Option<Cow<'a, Waiting>> {
+    (job.state == JobState::Pending).then_some(())?;
+    Waiting::of_blocked(state, job).map(Cow::Owned).or_else(|| predictions::waiting(plans, job).map(Cow::Borrowed))
+}
+
+fn reason(state: &State, job: &Job, waiting: Option<&Waiting>) -> Option<String> {
+    match job.current() {
+        Some(attempt) => remark(state, attempt),
+        None => waiting.map(Waiting::to_string).or_else(|| job.account_of_end()),
+    }
+}
+
+fn idle_for(state: &State, activity: Option<Activity>) -> Option<Span> {
+    activity.map(|activity| activity.idle_for).filter(|&idle| idle > state.policy().idle_after())
+}
+
+fn remark(state: &State, last: &Attempt) -> Option<String> {
+    let waited_for = last.ranks.iter().filter(|rank| rank.exit.is_none()).map(|rank| &state.nodes()[&rank.block.node]);
+    let absent = waited_for.filter(|node| node.presence != Presence::Up).map(|node| format!("{} is silent", node.name));
+    let stopping = last.account_of_stop().map(|why| format!("stopping: {why}"));
+    stopping.into_iter().chain(absent.take(1)).reduce(|first, second| format!("{first}; {second}"))
+}
+
+fn view_attempt(state: &State, attempt: &Attempt) -> json::Attempt {
+    let ranks = attempt.ranks.iter().map(|rank| json::Rank {
+        node: rank.block.node.clone(),
+        gpus: rank.block.gpus.iter().collect(),
+        exit_code: rank.exit().and_then(|exit| exit.code()),
+    });
+    json::Attempt {
+        number: attempt.id.number,
+        cluster: attempt.account.cluster.clone(),
+        started_at: attempt.started_at,
+        protected_until: state.protected_until(attempt),
+        ended_at: attempt.ended_at,
+        exit_code: attempt.exit_code(),
+        reason: attempt.account_of_stop(),
+        port: attempt.port,
+        ranks: ranks.collect(),
+    }
+}
