@@ -114,9 +114,6 @@ impl Node {
                 joined => joined?,
             }
             let Err(error) = Box::pin(async { tokio::try_join!(self.report(&control), self.listen(&control)) }).await;
-            if std::env::var("WHY").is_ok() && self.number % 200 == 0 {
-                eprintln!("WHY {error:#}");
-            }
             if error.downcast_ref() != Some(&Declined::NotLeader) {
                 return Err(error);
             }

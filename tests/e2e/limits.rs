@@ -11,7 +11,7 @@ use tokio::{
 use crate::{
     access::authority_of,
     plane::Plane,
-    user::{PATIENCE, block_on, http},
+    user::{PATIENCE, block_on, http, is_alive, until},
 };
 
 /// Sends `bytes` and then nothing, and returns what comes back before the replica hangs up.
@@ -97,4 +97,30 @@ fn oversized_truncated_garbled_and_stalled_requests_and_frames_are_refused() {
     }
     assert!(!plane.read("replica-1.log").contains("panicked") && plane.list("jobs --all").len() == 1);
     plane.assert_undisturbed(held);
+}
+
+#[test]
+fn a_caller_past_the_rate_or_the_connections_is_told_so_and_jobs_go_on() {
+    let mut plane = Plane::found();
+    plane.replica_flags += "--max-rate 10 --max-connections 16";
+    plane.spawn("replica-1");
+    plane.add_nodes(1, "--simulated-gpus 1");
+    let ((job, pid), bob, [api, _]) = (plane.hold(""), plane.user("bob"), plane.leaders_addresses());
+    let call = |last| format!("GET /v1/me HTTP/1.1\r\nauthorization: Bearer {}\r\n{last}\r\n", bob.token());
+    let answer =
+        |calls: &str| block_on(async { answer_to(TcpStream::connect(&api).await.unwrap(), calls.as_bytes()).await });
+
+    let flood = call("").repeat(100) + &call("connection: close\r\n");
+    until("a flood is refused", || answer(&flood).contains("bob is over the limit of 10 calls a second"));
+    assert_eq!(bob.json("whoami")["user"], "bob", "the command line waits for its turn");
+
+    plane.release(job, 3);
+    until("a crowd is refused", || {
+        let _crowd: Vec<_> = (0..16).map(|_| std::net::TcpStream::connect(&api).unwrap()).collect();
+        let said = answer(&call("connection: close\r\n"));
+        !is_alive(pid)
+            && ["HTTP/1.1 429", "retry-after: 1", "has 16 connections"].iter().all(|part| said.contains(part))
+    });
+    assert_eq!(plane.reaches(job, "failed")["exit_code"], 3);
+    assert!(plane.metric(r#"refused_for_load_total{limit="rate"}"#) > 0.0);
 }

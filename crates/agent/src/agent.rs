@@ -31,6 +31,7 @@ use crate::{
     node::NodeActor,
     passport::Passport,
     repair::Repairer,
+    spare::Spare,
     uplink::Uplink,
 };
 
@@ -82,6 +83,7 @@ pub(crate) struct Agent {
     pub spec: NodeSpec,
     pub site: Site,
     pub cgroups: Cgroups,
+    pub spare: Spare,
     pub gpus: Arc<dyn Gpus>,
     /// Probes and inspections share this. A repair has it alone, since a GPU cannot be reset while it is open.
     pub gpu_access: RwLock<()>,
@@ -178,6 +180,7 @@ async fn work(settings: Settings) -> Result<Infallible, AgentError> {
         spec,
         site: settings.site,
         cgroups,
+        spare: Spare::default(),
         gpus,
         gpu_access: RwLock::default(),
         journal,
@@ -185,6 +188,7 @@ async fn work(settings: Settings) -> Result<Infallible, AgentError> {
         fatal,
     });
 
+    agent.spare.replace();
     // In this order the first report already has every GPU's health and every adopted attempt.
     let _node = Supervised::spawn("node", NodeActor(agent.clone())).await;
     let _caretaker = Supervised::spawn("caretaker", Caretaker(agent.clone())).await;

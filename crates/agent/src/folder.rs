@@ -3,8 +3,8 @@
 //! ```text
 //! registration            its key, its certificate, and which control plane it serves
 //! gpus, faults            the GPUs in the order of their indexes, and what has gone wrong with them
-//! attempts/12.1/intent    what to run; written by the agent before it spawns a shim
-//!               orders    a FIFO that the shim holds open, from before it exists until it has gone
+//! attempts/12.1/intent    what to run; written by the agent before a shim has it
+//!               orders    a FIFO that the shim holds open, from before it knows the attempt until it has gone
 //!               input     a FIFO of keystrokes, which the shim makes for a job with a terminal
 //!               started   written by the shim before it runs the command, which so runs at most once
 //!               ready     there once a job's command has been spawned, and while a service's replica is ready
@@ -18,7 +18,6 @@ use std::{
     io::{self, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
-    process::Stdio,
     time::Duration,
 };
 
@@ -31,7 +30,7 @@ use slotwise_model::{AttemptId, Exit, JobId, Launch, NodeName, Span};
 use slotwise_rpc::{Stream, codec};
 use tokio::{io::Interest, net::unix::pipe};
 
-use crate::{AgentError, Device, Site, cgroups::Confinement};
+use crate::{AgentError, Device, Site, cgroups::Confinement, spare::Spare};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Intent {
@@ -139,8 +138,8 @@ impl AttemptFolder {
         load(&self.0.join("intent"))
     }
 
-    /// Records the intent and spawns a shim for it. The caller has found that none is alive.
-    pub fn spawn_shim(&self, intent: &Intent) -> io::Result<()> {
+    /// Records the intent and gives it to a shim. The caller has found that none is alive.
+    pub fn spawn_shim(&self, intent: &Intent, spare: &Spare) -> io::Result<()> {
         make_private(&self.0)?;
         let mut record =
             File::options().create(true).write(true).truncate(true).mode(0o600).open(self.0.join("intent"))?;
@@ -149,15 +148,14 @@ impl AttemptFolder {
         if !orders.exists() {
             rustix::fs::mkfifoat(CWD, &orders, Mode::RUSR | Mode::WUSR)?;
         }
-        // This names the running binary even after an upgrade has replaced its file.
-        let mut shim = tokio::process::Command::new("/proc/self/exe");
-        shim.arg0("slotwise").arg("shim").arg(&self.0).current_dir("/");
-        shim.stdin(File::options().read(true).write(true).open(orders)?);
-        let mut child = shim.stdout(Stdio::null()).stderr(File::create(self.0.join("shim.log"))?).spawn()?;
-        tokio::spawn(async move { child.wait().await });
+        spare.hand_over(&self.0, &File::options().read(true).write(true).open(orders)?)?;
         // While the shim starts. Only clearing up after a power cut needs it on disk, so a failure stops nothing.
         let _ = record.sync_all();
         Ok(())
+    }
+
+    pub fn complain(&self, why: &dyn std::fmt::Display) {
+        let _ = fs::write(self.0.join("shim.log"), why.to_string());
     }
 
     /// What a shim that failed had to say.

@@ -28,6 +28,7 @@ pub mod reconcile;
 mod repair;
 pub mod shim;
 mod site;
+mod spare;
 mod terminal;
 mod unix_user;
 mod uplink;

@@ -3,7 +3,7 @@
 //! It needs neither the agent nor the control plane. As a subreaper it inherits every orphan below it, so "I have no
 //! children" means that the job's last process is gone, and only then does it record the ending.
 
-use std::{io, os::fd::AsFd, path::PathBuf, sync::Arc, time::Duration};
+use std::{io, os::fd::OwnedFd, sync::Arc, time::Duration};
 
 use rustix::{
     io::Errno,
@@ -26,7 +26,7 @@ use crate::{
     launch::{self, Opened},
     output,
     processes::{KILL_INTERVAL, signal_descendants},
-    scripts,
+    scripts, spare,
 };
 
 /// For what a command leaves behind when it ends by itself. Nobody is waiting for that to save anything.
@@ -36,30 +36,34 @@ const LEFTOVER_GRACE: Span = Span::from_secs(3);
 const FAILED_LAUNCH_PAUSE: Duration = Duration::from_millis(500);
 const TRIM_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Runs the attempt recorded in `folder`. Standard input is the FIFO of orders.
-pub fn run(folder: PathBuf) -> io::Result<()> {
+/// Runs the attempt that its agent hands it. See [`crate::spare`].
+pub fn run() -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(attempt(AttemptFolder(folder)));
+    let result = runtime.block_on(async {
+        // Out of reach of signals to the agent's group or terminal. Handlers, unlike ignoring, are not inherited.
+        setsid()?;
+        for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup(), SignalKind::quit()] {
+            drop(signal(kind)?);
+        }
+        let Some((path, orders)) = spare::await_attempt()? else { return Ok(()) };
+        let (folder, for_panics) = (AttemptFolder(path.clone()), AttemptFolder(path));
+        std::panic::set_hook(Box::new(move |panic| for_panics.complain(panic)));
+        attempt(&folder, orders).await.inspect_err(|error| folder.complain(error))
+    });
     // A thread may be stuck on a dead file server.
     runtime.shutdown_background();
     result
 }
 
-async fn attempt(folder: AttemptFolder) -> io::Result<()> {
-    // Out of reach of signals to the agent's group or terminal. Handlers, unlike ignoring, are not inherited.
-    setsid()?;
-    for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup(), SignalKind::quit()] {
-        drop(signal(kind)?);
-    }
-    let child_ended = signal(SignalKind::child())?;
-    let mut orders = pipe::Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?)?;
+async fn attempt(folder: &AttemptFolder, orders: OwnedFd) -> io::Result<()> {
+    let (child_ended, mut orders) = (signal(SignalKind::child())?, pipe::Receiver::from_owned_fd(orders)?);
     let intent = Arc::new(folder.intent()?.ok_or_else(|| io::Error::other("there is no intent to carry out"))?);
     folder.mark_started()?;
     // RDMA pins its buffers. Where the limit may not be lifted, the job has the agent's.
     let _ = setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None });
 
     let prepared = tokio::select! {
-        prepared = prepare(&intent, &folder) => prepared,
+        prepared = prepare(&intent, folder) => prepared,
         _ = orders.read_u8() => Err(Exit::NeverRan),
     };
     // Only now, so that a daemon that the prolog started is not taken for the job's.
@@ -67,7 +71,7 @@ async fn attempt(folder: AttemptFolder) -> io::Result<()> {
     let mut terminal = None;
     let start = |mut opened: Opened| {
         if intent.launch.program.pty {
-            (opened, terminal) = opened.on_terminal(&folder).map(|(opened, terminal)| (opened, Some(terminal)))?;
+            (opened, terminal) = opened.on_terminal(folder).map(|(opened, terminal)| (opened, Some(terminal)))?;
         }
         launch::spawn(&intent, opened, folder.path())
     };

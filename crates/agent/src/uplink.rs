@@ -25,6 +25,7 @@ use crate::{
     output::OutputReader,
 };
 
+/// Enrolling waits for a leader, and a report for a commit.
 const CALL_TIMEOUT: Duration = LONG_POLL.saturating_add(Duration::from_secs(5));
 
 #[derive(Clone)]

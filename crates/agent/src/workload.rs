@@ -160,8 +160,11 @@ impl Workload {
         let AttemptId { job, number: attempt } = self.id;
         tracing::info!(job = job.0, attempt, trace_id = %launch.trace, gpus = %launch.resources.gpus, "launching");
         tending.spawns += 1;
+        let spare = agent.spare.clone();
         let spawned = match tending.spawns {
-            ..=SPAWNS_MAX => spawn_blocking(move || folder.spawn_shim(&intent)).await.map_err(Into::into).flatten(),
+            ..=SPAWNS_MAX => {
+                spawn_blocking(move || folder.spawn_shim(&intent, &spare)).await.map_err(Into::into).flatten()
+            }
             _ => Err(io::Error::other(folder.shim_complaint())),
         };
         if let Err(cause) = spawned {

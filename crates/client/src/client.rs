@@ -237,13 +237,7 @@ impl Client {
             };
             let second_opinion = async {
                 sleep(SECOND_OPINION_AFTER).await;
-                let _asking = self.asking.lock().await;
-                let known = self.leader.lock().unwrap().clone();
-                if known == target {
-                    let found = self.find_leader(Some(&target)).await;
-                    *self.leader.lock().unwrap() = found;
-                }
-                self.leader.lock().unwrap().clone()
+                self.await_other_leader(&target).await
             };
             let leader = tokio::select! {
                 leader = second_opinion => Some(leader),
@@ -271,8 +265,13 @@ impl Client {
                             }
                             continue;
                         }
-                        Ok(Ok((StatusCode::TOO_MANY_REQUESTS, headers, _))) if headers.contains_key(RETRY_AFTER) && (Instant::now() < deadline || self.patient) => {
-                            sleep(OVERLOAD_PAUSE).await;
+                        Ok(Ok((StatusCode::TOO_MANY_REQUESTS, headers, _)))
+                            if headers.contains_key(RETRY_AFTER) && (Instant::now() < deadline || self.patient) =>
+                        {
+                            deadline = if self.patient { Instant::now() + timeout.into() } else { deadline };
+                            // The replica that is full may not be the leader.
+                            let pause = OVERLOAD_PAUSE.mul_f64(0.5 + f64::from(getrandom::u32().unwrap_or(0) as u8) / 256.0);
+                            let _ = timeout_at(Instant::now() + pause, self.await_other_leader(&target)).await;
                             continue;
                         }
                         // The try whose answer was lost has done it.
@@ -347,6 +346,15 @@ impl Client {
         // A home that is full or read-only costs only a login for each command.
         let _ = Config::path().map(|path| self.config.renewed(renewed).write(&path));
         Ok(())
+    }
+
+    async fn await_other_leader(&self, than: &String) -> String {
+        let _asking = self.asking.lock().await;
+        if *self.leader.lock().unwrap() == *than {
+            let found = self.find_leader(Some(than)).await;
+            *self.leader.lock().unwrap() = found;
+        }
+        self.leader.lock().unwrap().clone()
     }
 
     /// The first replica, other than `except`, to say that it leads. This waits for as long as it takes.

@@ -257,17 +257,20 @@ impl Consensus {
     ///
     /// This and a proposal are boxed, since every node's waiting call would otherwise have room for them.
     pub fn read(&self, reign: Reign) -> BoxFuture<'_, Result<Arc<State>, Unavailable>> {
-        let asked = Instant::now();
+        let (asked, inner) = (Instant::now(), self.0.clone());
         let confirm = async move {
-            let mut confirmed = self.0.confirmed.lock().await;
+            let mut confirmed = inner.confirmed.lock().await;
             if *confirmed <= asked {
                 let began = Instant::now();
-                self.0.raft.ensure_linearizable(ReadPolicy::ReadIndex).await.map_err(|_| Unavailable)?;
+                let round = timeout(inner.settings.patience(), inner.raft.ensure_linearizable(ReadPolicy::ReadIndex));
+                round.await.ok()?.ok()?;
                 *confirmed = began;
             }
-            Ok(self.state())
+            Some(())
         };
-        Box::pin(async move { self.during(reign, confirm).await? })
+        // On a task of its own, so that a reader who is not polled for a while holds up no other.
+        let confirm = async { tokio::spawn(timeout(COMMIT_TIMEOUT, confirm)).await.ok()?.ok()? };
+        Box::pin(async move { self.during(reign, confirm).await?.map(|()| self.state()).ok_or(Unavailable) })
     }
 
     /// Commits and applies a command, but only within `reign`: what one leader decided, no later one takes over.

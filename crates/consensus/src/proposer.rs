@@ -37,9 +37,13 @@ impl Consensus {
         author: Author,
         command: Command,
     ) -> Result<Result<Outcome, Refusal>, Unavailable> {
-        let (record, (answer, answered)) =
-            (codec::to_record(&Entry { at: self.now(), author, command }).into(), oneshot::channel());
-        drop(self.0.proposals.send(Proposal { term, record, answer }));
+        let record = codec::to_record(&Entry { at: self.now(), author, command });
+        // Once committed, a command that cannot be read back would stop every replica for good.
+        if let Err(cause) = codec::from_record::<Entry>(&record) {
+            return Ok(Err(Refusal::invalid("request", cause)));
+        }
+        let (answer, answered) = oneshot::channel();
+        drop(self.0.proposals.send(Proposal { term, record: record.into(), answer }));
         answered.await.map_err(|_| Unavailable)
     }
 

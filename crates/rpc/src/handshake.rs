@@ -264,6 +264,19 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_replica_with_no_room_says_why() {
+        let ours = Arc::new(Authority::generate().unwrap());
+        let gate =
+            Gate::new(ours.certificate(), Renewing::from_authority(ours.clone(), Vec::new(), LIFE).unwrap()).unwrap();
+        let answer = async |mut stream| {
+            let purpose = gate.greet(&mut stream).await.unwrap();
+            assert!(gate.admit(stream, purpose, false).await.is_err());
+        };
+        let dialler = Dialler::stranger(ours.certificate()).unwrap();
+        assert_eq!(meet(async |to| dialler.dial(to, Purpose::Enrolment).await, answer).await, NO_ROOM);
+    }
+
+    #[tokio::test]
     async fn a_join_token_trusts_only_the_authority_that_it_pins() {
         let [ours, other] = [(); 2]
             .map(|()| Arc::new(Authority::from_pem(Authority::generate().unwrap().to_pem().as_bytes()).unwrap()));

@@ -153,8 +153,16 @@ pub(crate) fn router(replica: Replica) -> Router {
     dressed(https::limited(router).with_state(replica))
 }
 
+/// For callers past the limit on connections. A replica that is only busy must not be taken for dead, and restarted.
+pub(crate) fn when_full(replica: Replica, limit: usize) -> Router {
+    let refuse = move || async move { Overload::Connections(limit) };
+    let hang_up = async |answer: Response| ([(header::CONNECTION, "close")], answer);
+    let router = Router::new().route("/healthz", routing::get(operations::health)).fallback(refuse);
+    dressed(router.layer(map_response(hang_up)).with_state(replica))
+}
+
 /// With what every answer has.
-pub(crate) fn dressed(router: Router) -> Router {
+fn dressed(router: Router) -> Router {
     // A dashboard from one replica calls another. No page gains by this, since a browser sends no token by itself.
     let from_any_page = CorsLayer::permissive()
         .allow_headers([header::AUTHORIZATION, header::CONTENT_TYPE])
@@ -245,7 +253,7 @@ impl FromRequestParts<Replica> for Caller {
 impl Caller {
     async fn propose(&self, command: Command) -> Result<Outcome, ApiError> {
         let write = self.office.consensus.propose(self.office.reign, self.author.clone(), command);
-        Ok(self.pass.write(write).await???)
+        Ok(self.pass.write(write).await??)
     }
 
     /// Off the threads that answer calls, and in turn with all else that is slow.
@@ -254,7 +262,7 @@ impl Caller {
         work: impl FnOnce(&Office) -> T + Send + 'static,
     ) -> Result<T, ApiError> {
         let office = self.office.clone();
-        Ok(self.pass.compute(move || work(&office)).await??)
+        Ok(self.pass.compute(move || work(&office)).await?)
     }
 
     /// The one asked for, or else the caller's default.

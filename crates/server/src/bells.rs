@@ -10,9 +10,12 @@ use imbl::{OrdMap, ordmap::DiffItem};
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 use slotwise_consensus::Unavailable;
 use slotwise_model::{JobId, NodeName};
-use slotwise_rpc::supervision::{Handled, notify_of};
+use slotwise_rpc::{
+    LONG_POLL,
+    supervision::{Handled, notify_of},
+};
 use slotwise_state::State;
-use tokio::sync::watch;
+use tokio::{sync::watch, time::timeout};
 
 use crate::office::Office;
 
@@ -31,6 +34,11 @@ pub(crate) struct Bells(Mutex<HashMap<Subject, watch::Sender<()>>>);
 impl Bells {
     pub fn ring(&self, subject: &Subject) {
         let _bell = self.0.lock().unwrap().remove(subject);
+    }
+
+    /// One whose subject went just before it was hung up would never ring.
+    pub fn drop_unheard(&self) {
+        self.0.lock().unwrap().retain(|_, bell| !bell.is_closed());
     }
 
     fn listen(&self, subject: Subject) -> watch::Receiver<()> {
@@ -63,6 +71,12 @@ impl Office {
                 },
             }
         }
+    }
+
+    /// The state once `holds`, or as it is when a long poll is over.
+    pub async fn poll(&self, subject: Subject, holds: impl FnMut(&State) -> bool) -> Result<Arc<State>, Unavailable> {
+        self.read().await?;
+        timeout(LONG_POLL, self.until(subject, holds)).await.unwrap_or_else(|_| Ok(self.consensus.state()))
     }
 }
 

@@ -13,6 +13,7 @@ pub(crate) struct Capacity {
     pub turned_away: usize,
     /// On the RPC port, until they have shown a certificate.
     pub strangers: usize,
+    pub output_lines: usize,
     pub nodes: usize,
 }
 
@@ -25,15 +26,22 @@ impl Capacity {
         let files = files.saturating_sub(RESERVED);
         let (callers, turned_away, strangers) =
             (callers_max.min(files / 5), (files / 64).min(512), (files / 16).min(2048));
-        Self { callers, turned_away, strangers, nodes: files - callers - turned_away - strangers }
+        let output_lines = files / 16;
+        Self {
+            callers,
+            turned_away,
+            strangers,
+            output_lines,
+            nodes: files - callers - turned_away - strangers - output_lines,
+        }
     }
 }
 
 #[test]
 fn connections_leave_files_to_spare_and_most_are_for_nodes() {
     for files in [1024, 20_000, 524_288] {
-        let Capacity { callers, turned_away, strangers, nodes } = Capacity::within(files, 8192);
-        assert_eq!(callers + turned_away + strangers + nodes + RESERVED, files);
-        assert!(nodes > files * 3 / 5 && turned_away > 0 && callers <= 8192);
+        let Capacity { callers, turned_away, strangers, output_lines, nodes } = Capacity::within(files, 8192);
+        assert_eq!(callers + turned_away + strangers + output_lines + nodes + RESERVED, files);
+        assert!(nodes > files / 2 && turned_away > 0 && callers <= 8192);
     }
 }

@@ -6,7 +6,7 @@ use axum::{
     Router,
     body::HttpBody,
     extract::{DefaultBodyLimit, Request, State},
-    http::{StatusCode, header},
+    http::StatusCode,
     middleware::{Next, from_fn_with_state},
     response::{IntoResponse, Response},
 };
@@ -24,7 +24,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tower_http::timeout::RequestBodyTimeoutLayer;
 
-use crate::{api, capacity::Capacity, throttle::Overload};
+use crate::{api, capacity::Capacity, replica::Replica, throttle::Overload};
 
 const HEAD_BYTES_MAX: usize = 32 << 10;
 /// Six weeks of demand by the minute fit, and so does any job.
@@ -37,10 +37,12 @@ const STALL: Duration = Duration::from_secs(5);
 /// For a whole call, and for a caller who does not read the answer. No route waits as long.
 const CALL_TIME_MAX: Duration = Duration::from_secs(40);
 
-pub(crate) async fn serve(mut listener: TcpListener, tls: Option<TlsAcceptor>, router: Router, capacity: Capacity) {
-    let refuse = move || async move { ([(header::CONNECTION, "close")], Overload::Connections(capacity.callers)) };
-    let rooms = [(capacity.callers, router), (capacity.turned_away, api::dressed(Router::new().fallback(refuse)))]
-        .map(|(places, router)| (Arc::new(Semaphore::new(places)), router));
+pub(crate) async fn serve(mut listener: TcpListener, tls: Option<TlsAcceptor>, replica: Replica, capacity: Capacity) {
+    let rooms = [
+        (capacity.callers, api::router(replica.clone())),
+        (capacity.turned_away, api::when_full(replica, capacity.callers)),
+    ]
+    .map(|(places, router)| (Arc::new(Semaphore::new(places)), router));
     loop {
         // axum's way of accepting waits out a lack of file descriptors.
         let (stream, _) = axum::serve::Listener::accept(&mut listener).await;

@@ -19,6 +19,8 @@ use crate::{bells::Bells, demand::Signals, output_lines::OutputLines};
 /// Of all nodes together. News is reported at once whatever this is, so it only sets how soon a silence is noticed.
 const HEARTBEATS_A_SECOND_MAX: u32 = 1000;
 
+pub(crate) const LISTING_TIME_MAX: Duration = Duration::from_secs(10);
+
 pub(crate) struct Office {
     pub consensus: Consensus,
     pub reign: Reign,
@@ -33,6 +35,8 @@ pub(crate) struct Office {
     pub outlook: watch::Sender<Outlook>,
     pub estimator: Mutex<Arc<Estimator>>,
     pub plans: watch::Sender<Plans>,
+    /// Those by which the last list of jobs began, and when.
+    pub listed_by: Mutex<Option<(Instant, Plans)>>,
 }
 
 /// Why jobs wait by each cluster's latest plan, and the latest revision of the state for which that stands.
@@ -63,6 +67,7 @@ impl Office {
             outlook: watch::Sender::default(),
             estimator: Mutex::default(),
             plans: watch::Sender::default(),
+            listed_by: Mutex::default(),
         }
     }
 
@@ -83,6 +88,13 @@ impl Office {
     pub fn heartbeat(&self) -> Duration {
         let nodes = self.consensus.state().nodes().len();
         HEARTBEAT_INTERVAL.max(Duration::from_secs(nodes as u64) / HEARTBEATS_A_SECOND_MAX)
+    }
+
+    /// Lets go of what nobody has come back for.
+    pub fn tidy(&self) {
+        self.output_lines.close_idle();
+        self.bells.drop_unheard();
+        self.listed_by.lock().unwrap().take_if(|(taken, _)| taken.elapsed() > LISTING_TIME_MAX);
     }
 
     pub fn contact(&self, node: &NodeName) -> Option<Arc<Contact>> {

@@ -8,7 +8,7 @@ use std::{
 };
 
 use slotwise_model::NodeName;
-use slotwise_rpc::NodeOutputClient;
+use slotwise_rpc::{LONG_POLL, NodeOutputClient};
 use tarpc::client::RpcError;
 use tokio::{
     sync::{OwnedSemaphorePermit, watch},
@@ -21,7 +21,7 @@ use crate::{bells::Subject, office::Office};
 pub(crate) const NODE_PATIENCE: Duration = Duration::from_secs(5);
 /// The word may have gone down a connection that the agent has left.
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(500);
-const IDLE_MAX: Duration = Duration::from_secs(60);
+const IDLE_MAX: Duration = LONG_POLL.saturating_mul(2);
 
 #[derive(Default)]
 pub(crate) struct OutputLines {

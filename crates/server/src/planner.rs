@@ -6,10 +6,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use imbl::ordset::DiffItem;
+use imbl::{OrdMap, ordset::DiffItem};
 use ractor::{Actor, ActorProcessingErr, ActorRef};
-use slotwise_model::{ClusterName, Span};
-use slotwise_planner::live::Planner;
+use slotwise_model::{ClusterName, ServiceName, Span};
+use slotwise_planner::live::{Demand, Planner};
 use slotwise_rpc::supervision::{Handled, notify_of};
 use slotwise_state::{Command, Outcome, State};
 use tokio::{
@@ -25,7 +25,7 @@ const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(50);
 /// After a plan that changes nothing it rests as long as it worked, up to this, so a stream of submissions is planned in
 /// batches.
 const REST_MAX: Duration = Duration::from_millis(10);
-/// What happens in other clusters bears on this one only through budgets and caps, which can wait this long.
+/// Other clusters bear on this one only through budgets and caps, and estimates only on predictions. Those can wait.
 const ELSEWHERE_DELAY: Duration = Duration::from_secs(1);
 /// The planner looks again this often, whatever it asked for.
 const SLEEP_MAX: Span = Span::from_mins(1);
@@ -37,12 +37,8 @@ pub(crate) struct PlannerActor {
 }
 
 pub(crate) enum Prompt {
-    State {
-        _handled: Handled,
-    },
-    Outlook {
-        _handled: Handled,
-    },
+    /// To the state, or to the outlook.
+    Change { _handled: Handled },
     /// The last plan asked to be woken, or a change was put off.
     Alarm,
 }
@@ -52,6 +48,7 @@ pub(crate) struct Planning {
     planner: Planner,
     /// The last that it looked at.
     seen: Arc<State>,
+    demand: OrdMap<ServiceName, Demand>,
     alarm: Option<(Instant, AbortHandle)>,
 }
 
@@ -61,8 +58,8 @@ impl Actor for PlannerActor {
     type Arguments = ();
 
     async fn pre_start(&self, myself: ActorRef<Prompt>, (): ()) -> Result<Planning, ActorProcessingErr> {
-        notify_of(&myself, self.office.consensus.watch_state(), |_handled| Prompt::State { _handled });
-        notify_of(&myself, self.office.outlook.subscribe(), |_handled| Prompt::Outlook { _handled });
+        notify_of(&myself, self.office.consensus.watch_state(), |_handled| Prompt::Change { _handled });
+        notify_of(&myself, self.office.outlook.subscribe(), |_handled| Prompt::Change { _handled });
         Ok(Planning::default())
     }
 
@@ -74,7 +71,11 @@ impl Actor for PlannerActor {
     ) -> Result<(), ActorProcessingErr> {
         let state = self.office.consensus.state();
         let seen = mem::replace(&mut planning.seen, state.clone());
-        let wake_at = if matches!(prompt, Prompt::State { .. }) && !self.is_concerned(&seen, &state) {
+        let demand = mem::replace(&mut planning.demand, self.office.outlook.borrow().demand.clone());
+        let can_wait = matches!(prompt, Prompt::Change { .. })
+            && demand.ptr_eq(&planning.demand)
+            && !self.is_concerned(&seen, &state);
+        let wake_at = if can_wait {
             self.office.plans.send_modify(|plans| {
                 plans.entry(self.cluster.clone()).and_modify(|(revision, _)| *revision = state.revision());
             });

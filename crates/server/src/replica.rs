@@ -17,7 +17,7 @@ use tokio::{
 };
 
 use crate::{
-    FenceHook, api,
+    FenceHook,
     capacity::Capacity,
     https, json,
     leader::Leader,
@@ -161,6 +161,7 @@ async fn serve(settings: Settings, runtimes: Runtimes, shutdown: impl Future) ->
         (listen(api, &runtimes.api)?, listen(rpc, &Handle::current())?, telemetry::install());
     let settings = slotwise_consensus::Settings { folder, member, dialler, peers, heartbeat, snapshot_every };
     let consensus = Consensus::start(settings, runtimes.raft).await?;
+    let capacity = Capacity::of_this_process(connections_max);
     let replica = Replica(Arc::new(Parts {
         consensus: consensus.clone(),
         authority,
@@ -168,13 +169,12 @@ async fn serve(settings: Settings, runtimes: Runtimes, shutdown: impl Future) ->
         metrics,
         fence_hook,
         links: Links::default(),
-        throttle: Throttle::new(rate_max),
+        throttle: Throttle::new(rate_max, capacity.callers.div_ceil(2)),
         office: watch::Sender::new(None),
     }));
     let _leader = Supervised::spawn("leader", Leader(replica.clone())).await;
-    let (capacity, api_tls) =
-        (Capacity::of_this_process(connections_max), api_tls.map(Renewing::api_acceptor).transpose()?);
-    runtimes.api.spawn(https::serve(api_listener, api_tls, api::router(replica.clone()), capacity));
+    let api_tls = api_tls.map(Renewing::api_acceptor).transpose()?;
+    runtimes.api.spawn(https::serve(api_listener, api_tls, replica.clone(), capacity));
     tokio::spawn(rpc_port::serve(rpc_listener, gate, replica, capacity));
     tracing::info!(%api, %rpc, callers_max = capacity.callers, nodes_max = capacity.nodes, "listening");
     tokio::select! {

@@ -31,8 +31,8 @@ const LINKS_PER_NODE_MAX: usize = 8;
 struct Port {
     replica: Replica,
     gate: Gate,
-    /// For the connections of nodes.
-    room: Arc<Semaphore>,
+    for_links: Arc<Semaphore>,
+    for_output: Arc<Semaphore>,
 }
 
 /// Each of a node's links holds its counter.
@@ -40,7 +40,9 @@ struct Port {
 pub(crate) struct Links(Mutex<BTreeMap<NodeName, Weak<()>>>);
 
 pub(crate) async fn serve(mut listener: TcpListener, gate: Gate, replica: Replica, capacity: Capacity) {
-    let port = Arc::new(Port { replica, gate, room: Arc::new(Semaphore::new(capacity.nodes)) });
+    let [for_links, for_output] =
+        [capacity.nodes, capacity.output_lines].map(|places| Arc::new(Semaphore::new(places)));
+    let port = Arc::new(Port { replica, gate, for_links, for_output });
     // Whoever finds it full is dropped, and dials again.
     let lobby = Arc::new(Semaphore::new(capacity.strangers));
     loop {
@@ -74,7 +76,8 @@ impl Port {
         match purpose {
             Purpose::Authority => return self.gate.show_authority(stream).await.map(|()| None),
             Purpose::Peer => stream = replica.consensus.adopt(stream)?,
-            Purpose::Control | Purpose::Output => place = Some(self.room.clone().try_acquire_owned()),
+            Purpose::Control => place = Some(self.for_links.clone().try_acquire_owned()),
+            Purpose::Output => place = Some(self.for_output.clone().try_acquire_owned()),
             Purpose::Enrolment | Purpose::Recovery => {}
         }
         let has_room = place.as_ref().is_none_or(Result::is_ok);

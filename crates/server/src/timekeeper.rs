@@ -43,7 +43,7 @@ impl Actor for Timekeeper {
         if last.roll_call.elapsed() > office.heartbeat() / ROLL_CALLS_A_HEARTBEAT {
             last.roll_call = Instant::now();
             self.call_the_roll(&state).await;
-            office.output_lines.close_idle();
+            office.tidy();
         }
         let count = state.held_back().count();
         if std::mem::replace(&mut last.held_back, count) < count {

@@ -37,8 +37,6 @@ mod token;
 mod usage;
 mod wait;
 
-use std::path::PathBuf;
-
 use clap::{CommandFactory, Subcommand};
 use slotwise_model::{ClusterName, JobId, NodeName};
 
@@ -156,7 +154,7 @@ pub enum Command {
     /// Run a node's agent
     Agent(Box<agent::Args>),
     #[command(hide = true)]
-    Shim { folder: PathBuf },
+    Shim,
 
     /// Lay a problem file's jobs and services over its horizon
     Plan(plan::Args),
@@ -222,7 +220,7 @@ impl Command {
             Self::Init(args) => init::run(args),
             Self::Server(args) => server::run(*args),
             Self::Agent(args) => agent::run(*args),
-            Self::Shim { folder } => Ok(slotwise_agent::shim::run(folder)?),
+            Self::Shim => Ok(slotwise_agent::shim::run()?),
             Self::Plan(args) => plan::run(args),
             Self::Simulate(args) => simulate::run(args),
             Self::Import(args) => import::run(args),

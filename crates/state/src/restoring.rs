@@ -47,7 +47,7 @@ impl State {
     /// The jobs that wait for an operator to say whether they are still to run.
     pub fn held_by_restore(&self) -> impl Iterator<Item = JobId> {
         let hold = restore_hold();
-        self.waiting().copied().filter(move |id| self.epoch > 0 && self.jobs[id].hold.as_ref() == Some(&hold))
+        self.blocked.iter().copied().filter(move |id| self.epoch > 0 && self.jobs[id].hold.as_ref() == Some(&hold))
     }
 
     pub fn has_to_hand_in(&self, node: &Node) -> bool {

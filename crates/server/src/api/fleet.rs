@@ -1,6 +1,6 @@
 //! The control plane itself, its nodes and its settings.
 
-use std::time::Duration;
+use std::{ops::Bound, time::Duration};
 
 use axum::{
     Json,
@@ -63,7 +63,10 @@ pub(super) async fn nodes(caller: Caller, Query(page): Query<json::NodePage>) ->
     let state = caller.office.read().await?;
     let listing = caller.compute(move |office| {
         let mut unfenced = office.fence_failures.lock().unwrap().clone();
-        let nodes = state.nodes().values().skip_while(|node| Some(&node.name) <= page.after.as_ref());
+        let nodes = state
+            .nodes()
+            .range((page.after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded))
+            .map(|(_, node)| node);
         let nodes = nodes.take(page.limit.unwrap_or(usize::MAX));
         nodes
             .map(|node| view(&state, node, office.contact(&node.name).as_deref(), unfenced.remove(&node.name)))

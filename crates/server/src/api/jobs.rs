@@ -9,9 +9,7 @@ use axum::{
 };
 use slotwise_model::{Clusters, Contract, Environment, Image, JobId, JobSpec, JobState, Program, Shape, Span};
 use slotwise_planner::live::Waiting;
-use slotwise_rpc::LONG_POLL;
 use slotwise_state::{Command, Job, Outcome, Refusal, State, Submission};
-use tokio::time::timeout;
 
 use super::{Answer, Caller, body::Body, job_views::view, predictions};
 use crate::{bells::Subject, json, office::Office};
@@ -129,17 +127,11 @@ pub(super) async fn show(
     Query(wait): Query<json::JobWait>,
 ) -> Answer<json::Job> {
     let office = &caller.office;
-    let mut state = office.read().await?;
     let has_come = |state: &State| {
         let started = |job: &Job| wait.attempt.is_some_and(|number| job.attempt(number).is_some());
         !wait.wait || state.jobs().get(&id).is_none_or(|job| job.state.has_ended() || started(job))
     };
-    if !has_come(&state) {
-        drop(state);
-        state = timeout(LONG_POLL, office.until(Subject::Job(id), has_come))
-            .await
-            .unwrap_or_else(|_| Ok(office.consensus.state()))?;
-    }
+    let state = office.poll(Subject::Job(id), has_come).await?;
     let (job, plans) = (state.job(id)?.clone(), office.plans.borrow().clone());
     let (estimate, is_pending) = (predictions::run_time(office, &state, &job), job.state == JobState::Pending);
     let describe = move |office: &Office| json::Job { estimate, ..view(office, &state, &plans, &job) };

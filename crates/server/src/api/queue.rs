@@ -1,6 +1,6 @@
 //! Listing jobs, and changing many at once.
 
-use std::{ops::Bound, sync::Arc};
+use std::{ops::Bound, sync::Arc, time::Instant};
 
 use axum::{
     Json,
@@ -8,15 +8,13 @@ use axum::{
 };
 use serde::{Deserialize, de::value::StrDeserializer};
 use slotwise_model::{JobId, JobState};
-use slotwise_rpc::LONG_POLL;
 use slotwise_state::{Command, Job, Refusal, State};
-use tokio::time::timeout;
 
 use super::{Answer, Caller, body::Body, job_views};
 use crate::{
     bells::Subject,
     json,
-    office::{Office, Plans},
+    office::{LISTING_TIME_MAX, Office, Plans},
 };
 
 /// Each task repeats its array's spec, so a page of large ones ends early.
@@ -40,7 +38,7 @@ async fn page<T: Send + 'static>(
     filter: json::JobFilter,
     view: fn(&Office, &State, &Plans, &Job) -> T,
 ) -> Answer<Vec<T>> {
-    let (state, plans) = (caller.office.read().await?, caller.office.plans.borrow().clone());
+    let (state, plans) = (caller.office.read().await?, plans_to_list_by(&caller.office, &filter));
     let limit = page_size(filter.limit, json::PAGE_MAX)?;
     let named = filter.state.iter().flat_map(|names| names.split(','));
     let states = named.map(|name| JobState::deserialize(StrDeserializer::<serde::de::value::Error>::new(name)));
@@ -58,6 +56,13 @@ async fn page<T: Send + 'static>(
         page.map(|job| view(office, &state, &plans, job)).collect()
     });
     Ok(Json(listing.await?))
+}
+
+/// A plan's reasons take a walk of its whole queue, so the later pages of a long list go by the plans of the first.
+fn plans_to_list_by(office: &Office, filter: &json::JobFilter) -> Plans {
+    let mut listed_by = office.listed_by.lock().unwrap();
+    listed_by.take_if(|(taken, _)| filter.after.is_none() || taken.elapsed() > LISTING_TIME_MAX);
+    listed_by.get_or_insert_with(|| (Instant::now(), office.plans.borrow().clone())).1.clone()
 }
 
 fn text_bytes(job: &Job) -> usize {
@@ -86,14 +91,8 @@ pub(super) async fn array(
     Path(id): Path<JobId>,
     Query(query): Query<json::ArrayWait>,
 ) -> Answer<json::Array> {
-    let mut state = office.read().await?;
     let has_come = |state: &State| !query.wait || state.arrays().get(&id).is_none_or(|array| array.unfinished == 0);
-    if !has_come(&state) {
-        drop(state);
-        state = timeout(LONG_POLL, office.until(Subject::Job(id), has_come))
-            .await
-            .unwrap_or_else(|_| Ok(office.consensus.state()))?;
-    }
+    let state = office.poll(Subject::Job(id), has_come).await?;
     let array = state.arrays().get(&id).ok_or_else(|| Refusal::unknown("array", id, state.arrays().keys()))?;
     let &slotwise_state::Array { tasks, cap, unfinished, unsuccessful, .. } = array;
     Ok(Json(json::Array { id, tasks, cap, unfinished, unsuccessful }))

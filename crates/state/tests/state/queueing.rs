@@ -127,3 +127,15 @@ fn an_operators_hold_is_not_the_owners_to_lift_or_to_replace() {
     world.apply(operator, release).unwrap();
     assert_eq!(line(&world), [1]);
 }
+
+#[test]
+fn a_full_queue_refuses_what_does_not_fit_and_takes_what_does() {
+    let mut state = World::new(1, 1).state;
+    let mut submit = |indexes| {
+        let submission = Submission { key: None, spec: array(indexes), environment: Default::default() };
+        state.apply(&Entry { at: state.now(), author: user("ann"), command: Command::Submit(Box::new(submission)) })
+    };
+    assert!(submit("1-100000").is_ok() && submit("1-100000").is_ok());
+    assert!(matches!(submit("1-50001"), Err(Refusal::QueueFull { limit: 250_000, .. })));
+    assert!(submit("1-50000").is_ok());
+}
