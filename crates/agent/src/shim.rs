@@ -48,7 +48,8 @@ pub fn run() -> io::Result<()> {
         let Some((path, orders)) = spare::await_attempt()? else { return Ok(()) };
         let (folder, for_panics) = (AttemptFolder(path.clone()), AttemptFolder(path));
         std::panic::set_hook(Box::new(move |panic| for_panics.complain(panic)));
-        attempt(&folder, orders).await.inspect_err(|error| folder.complain(error))
+        // `orders` has to stay open until the ending is on disk: its closing says that the shim has gone.
+        attempt(&folder, orders.try_clone()?).await.inspect_err(|error| folder.complain(error))
     });
     // A thread may be stuck on a dead file server.
     runtime.shutdown_background();
