@@ -8,9 +8,9 @@ trap 'rm -r "$dir"' EXIT
 
 mapfile -t scenarios < <("$SLOTWISE" chaos list | awk 'NR > 1 { print $1 }')
 # shellcheck disable=SC2016
-for seed in $(seq 1 84); do
+for seed in $(seq 1 100); do
     if ((seed % 7 < 4)); then echo "${scenarios[seed % ${#scenarios[@]}]}" "$seed"; else echo everything "$seed"; fi
-done | dir=$dir xargs -P "${SIDE_BY_SIDE:-6}" -L 1 sh -c '"$SLOTWISE" chaos run "$0" --seed "$1" --json >"$dir/$1.json" || true'
+done | dir=$dir xargs -P "${SIDE_BY_SIDE:-7}" -L 1 sh -c '"$SLOTWISE" chaos run "$0" --seed "$1" --json >"$dir/$1.json" || true'
 
 python3 - "$dir" <<'PYTHON'
 import collections, json, pathlib, statistics, sys

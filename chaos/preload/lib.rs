@@ -6,13 +6,13 @@
 //! | --- | --- |
 //! | `clock-PID` | the time of day is this many seconds ahead |
 //! | `errno-PID` | flushing a file to disk fails with this error |
-//! | `die-PID` | SIGKILL at this step from now; each flush and each spawn is two steps, one before it and one after |
+//! | `die-PID` | SIGKILL at this step from now; each new folder, flush and spawn is two steps, one before it and one after |
 
 #![allow(unsafe_code, reason = "it stands between a process and libc")]
 #![allow(clippy::missing_safety_doc, reason = "each function has the contract of the one in libc that it stands for")]
 
 use std::{
-    ffi::{CStr, c_char, c_int, c_long, c_void},
+    ffi::{CStr, c_char, c_int, c_long, c_uint, c_void},
     sync::{
         OnceLock,
         atomic::{AtomicI64, Ordering},
@@ -72,6 +72,12 @@ pub extern "C" fn fdatasync(file: c_int) -> c_int {
 }
 
 type Opaque = *const c_void;
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn mkdir(path: *const c_char, mode: c_uint) -> c_int {
+    // SAFETY: that is its signature, and the arguments are the caller's.
+    between_steps(|| unsafe { real::<unsafe extern "C" fn(*const c_char, c_uint) -> c_int>(c"mkdir")(path, mode) })
+}
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn posix_spawnp(
