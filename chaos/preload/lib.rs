@@ -44,7 +44,12 @@ fn step() {
 fn between_steps(call: impl FnOnce() -> c_int) -> c_int {
     step();
     let result = call();
-    step();
+    // SAFETY: `errno` is this thread's own. Looking for the fault's file sets it.
+    unsafe {
+        let errno = *__errno_location();
+        step();
+        *__errno_location() = errno;
+    }
     result
 }
 
