@@ -3,7 +3,7 @@
 use std::fmt;
 
 use serde::Serialize;
-use slotwise_model::{ClusterName, Span, Timestamp};
+use slotwise_model::{ClusterName, JobId, Span, Timestamp};
 use slotwise_state::State;
 
 use crate::Predictions;
@@ -37,6 +37,11 @@ impl fmt::Display for Strategy {
 }
 
 impl Inputs<'_> {
+    /// Of a job's present or next attempt, from its start. `FOREVER` until there is an estimate.
+    pub(crate) fn run_time(self, job: JobId) -> Span {
+        self.predicted.run_times.get(&job).copied().unwrap_or(Span::FOREVER)
+    }
+
     /// The rivals preempt nothing, as if every job were protected for ever.
     pub(crate) fn honoured(self, protection: Span) -> Span {
         if self.strategy == Strategy::Horizon { protection } else { Span::FOREVER }

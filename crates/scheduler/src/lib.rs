@@ -2,13 +2,13 @@
 //! states the policy. Internal to Slotwise: no interface here is stable.
 //!
 //! A [`pass`] works on a draft of the [`cluster`]. It first scales the [`services`], and works out the headroom that
-//! their forecasts leave for protected time. Then it takes the waiting jobs in their [`order`], and asks [`placement`]
-//! where each fits. Once a job has had to wait, the gap that it leaves is filled from a layout over the horizon.
-//! [`explain`] says why the others wait.
+//! their forecasts leave for protected time. Then it starts what a layout over the horizon starts now, and takes the
+//! other waiting jobs in their [`order`], asking [`placement`] where each fits. [`explain`] says why the rest wait.
 
 mod cluster;
 mod explain;
 mod inputs;
+mod memory;
 mod order;
 mod pass;
 mod placement;

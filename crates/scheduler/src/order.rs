@@ -1,6 +1,8 @@
 //! Which waiting job goes next, and which running job gives way.
 
+pub(crate) mod arrears;
 pub(crate) mod groups;
+pub(crate) mod points;
 pub(crate) mod preemption;
 pub(crate) mod queue;
 pub(crate) mod terms;

@@ -1,6 +1,7 @@
 //! One pass over a cluster, which makes the decisions.
 
 pub(crate) mod backfill;
+pub(crate) mod by_plan;
 pub(crate) mod last_layout;
 pub(crate) mod layout;
 pub(crate) mod reservations;

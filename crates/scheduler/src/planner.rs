@@ -8,8 +8,8 @@ use crate::{
     cluster::{draft::Draft, view::ClusterView},
     explain::reasons::SharedView,
     inputs::Inputs,
-    order::turns::Turns,
-    pass::{last_layout::LastLayout, start::Pass},
+    memory::Memory,
+    pass::start::Pass,
 };
 
 /// It holds nothing that the state cannot replace, so a new leader starts with a new one.
@@ -18,8 +18,7 @@ pub struct Planner {
     strategy: Strategy,
     view: ClusterView,
     view_for_reasons: SharedView,
-    turns: Turns,
-    last_layout: LastLayout,
+    memory: Memory,
 }
 
 #[derive(Debug, Clone)]
@@ -41,9 +40,11 @@ impl Planner {
         let inputs = Inputs { state, cluster, predicted, strategy: self.strategy, now: now.max(state.now()) };
         let standings = state.standings(cluster, inputs.now);
         self.view.update(inputs, &standings);
-        let waiting = Reasons::new(inputs, self.turns.clone(), self.view_for_reasons.clone());
-        let mut pass = Pass::new(inputs, standings, &self.view, &mut self.turns);
-        pass.run(&mut self.last_layout);
+        self.memory.layout.retain(|job, _| state.pending().contains(job));
+        self.memory.arrears.count(inputs, &standings, &self.view.groups);
+        let waiting = Reasons::new(inputs, self.memory.clone(), self.view_for_reasons.clone());
+        let mut pass = Pass::new(inputs, standings, &self.view, &mut self.memory);
+        pass.run();
         let Pass { draft: Draft { decisions, wake_at, .. }, started, .. } = pass;
         self.view.starting.extend(started);
         Plan { decisions, waiting, wake_at }

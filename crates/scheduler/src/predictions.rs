@@ -10,7 +10,7 @@ use slotwise_model::{JobId, ServiceName, Span};
 pub struct Predictions {
     /// A service that is missing here keeps the replicas that it has, and lends nothing that cannot be taken back.
     pub demand: OrdMap<ServiceName, Demand>,
-    /// How long attempts are expected to take from their start. Only expected starts rest on these.
+    /// How long attempts are expected to take from their start. No promise rests on these.
     pub run_times: OrdMap<JobId, Span>,
 }
 

@@ -11,11 +11,12 @@ use crate::{
     Planner, Predictions, Strategy,
     cluster::{idle_index::IdleIndex, view::ClusterView},
     inputs::Inputs,
+    memory::Memory,
     order::{
         groups::GroupHead,
         preemption::PreemptionRight,
         queue::Queue,
-        turns::{Seniority, Tier, Turns},
+        turns::{Seniority, Tier},
     },
     pass::start::Pass,
     placement::{
@@ -34,6 +35,7 @@ fn any_job(rng: &mut Rng) -> JobSpec {
     spec.shape.cpus = (rng.u8(..8) == 0).then(|| Cpus(rng.u64(1..40) * 1000));
     spec.shape.gpu_types.extend((rng.u8(..8) == 0).then(|| parse("h100")));
     spec.contract.min_runtime = rng.choice([None, Some("0"), Some("10m"), Some("1h")]).unwrap().map(parse);
+    spec.contract.time_limit = parse(rng.choice(["30m", "8h", "never"]).unwrap());
     spec.contract.resumable = rng.bool();
     spec
 }
@@ -66,10 +68,11 @@ fn on_random_passes(mut check: impl FnMut(&mut Pass, &mut Rng)) {
         }
 
         let inputs = Inputs { state: &world.state, cluster, predicted, strategy: Strategy::Horizon, now: world.now };
-        let (standings, mut view, mut turns) =
-            (world.state.standings(cluster, world.now), ClusterView::default(), Turns::default());
+        let (standings, mut view, mut memory) =
+            (world.state.standings(cluster, world.now), ClusterView::default(), Memory::default());
         view.update(inputs, &standings);
-        let mut pass = Pass::new(inputs, standings, &view, &mut turns);
+        memory.arrears.count(inputs, &standings, &view.groups);
+        let mut pass = Pass::new(inputs, standings, &view, &mut memory);
         pass.needs = scaling::scale(&mut pass.draft);
         pass.headroom = Headroom::new(&pass.draft, &pass.needs);
         check(&mut pass, rng);
@@ -82,13 +85,27 @@ fn the_queue_serves_the_job_that_a_scan_of_every_lane_would() {
         let inputs = pass.draft.inputs;
         let mut queue = Queue::new(inputs, pass.groups.heads());
         while let Some((group, first)) = pass.first(&mut queue) {
-            let ranks = pass.draft.standings.ranks();
-            let rank = |head: &GroupHead| (Tier::of(head.kind, |kind| pass.skips(kind)), ranks[head.kind.terms.budget]);
-            let senior = queue.heads().min_by_key(|head| (rank(head), Seniority::of(head, inputs))).unwrap();
-            let is_peer = |head: &GroupHead| {
-                (rank(head), head.kind.terms.priority) == (rank(&senior), senior.kind.terms.priority)
+            let tier = |head: &GroupHead| Tier::of(head.kind, |kind| pass.skips(kind));
+            let of_budget = |budget| queue.heads().filter(move |head| head.kind.terms.budget == budget);
+            let named = |budget| of_budget(budget).min_by_key(|head| (tier(head), Seniority::of(head, inputs)));
+            let senior = named(first.kind.terms.budget).unwrap();
+            assert_eq!(Some(tier(&senior)), queue.heads().map(|head| tier(&head)).min());
+            // Between the two budgets at the top, the one whose best job has more points.
+            let (ours, theirs) =
+                if first.kind.terms.budget == 3 { (3, [1, 2]) } else { (first.kind.terms.budget, [3, 3]) };
+            let loses_to = |other| {
+                let rival = named(other).filter(|rival| tier(rival) == tier(&senior))?;
+                let points = |head: GroupHead| head.entry.outward_points(head.kind, inputs.now);
+                Some(
+                    points(rival) - points(senior) > pass.draft.arrears.lead(&pass.draft.standings, ours, other) + 1e-9,
+                )
             };
-            let by_turn = |head: &GroupHead| (pass.turns.last(&head.kind.user), Seniority::of(head, inputs));
+            assert!(theirs.into_iter().filter_map(loses_to).min() != Some(true));
+            let is_peer = |head: &GroupHead| {
+                let place = |head: &GroupHead| (tier(head), head.kind.terms.budget, head.kind.class.points);
+                place(head) == place(&senior)
+            };
+            let by_turn = |head: &GroupHead| (pass.memory.turns.last(&head.kind.user), Seniority::of(head, inputs));
             assert_eq!(first.entry, queue.heads().filter(is_peer).min_by_key(by_turn).unwrap().entry);
 
             if pass.try_start(first.kind, first.entry) || rng.bool() {

@@ -175,7 +175,9 @@ impl<'a> Engine<'a> {
             budget: job.budget.clone(),
             ..JobSpec::default()
         };
-        let author = job.user.clone().map_or(Author::Scheduler, |user| {
+        // Where a trace names no users, each team counts as one, and has habits of its own.
+        let team = || job.budget.as_ref()?.to_string().replace('/', ".").parse().ok();
+        let author = job.user.clone().or_else(team).map_or(Author::Scheduler, |user| {
             Author::User(Credential { user, role: Role::Admin, token: TokenName::login(), digest: None })
         });
         let submission = Submission { key: None, spec, environment: Arc::default() };
@@ -212,14 +214,8 @@ impl<'a> Engine<'a> {
         if !waits || self.now < self.predict_at || !self.workload.funds(&self.workload.jobs[index]) {
             return;
         }
-        let run_times = match self.workload.estimates {
-            Estimates::None => OrdMap::new(),
-            Estimates::Learned => self.learner.run_times(&self.state, self.now),
-            Estimates::Perfect => self.true_run_times(),
-        };
-        let predicted = Predictions { run_times, ..self.predicted.clone() };
         let starts = self.planners.iter_mut().filter_map(|(cluster, planner)| {
-            planner.plan(&self.state, cluster, &predicted, self.now).waiting.reason(id)?.expected_start
+            planner.plan(&self.state, cluster, &self.predicted, self.now).waiting.reason(id)?.expected_start
         });
         self.schedule.predictions.push((index, starts.min()));
         self.predict_at = self.now + PREDICT_EVERY;
@@ -230,6 +226,11 @@ impl<'a> Engine<'a> {
         let mut wakes = vec![Timestamp::NEVER; self.planners.len()];
         let mut at_rest = 0;
         for turn in (0..self.planners.len()).cycle() {
+            self.predicted.run_times = match self.workload.estimates {
+                Estimates::None => OrdMap::new(),
+                Estimates::Learned => self.learner.run_times(&self.state, self.now),
+                Estimates::Perfect => self.true_run_times(),
+            };
             let (cluster, planner) = &mut self.planners[turn];
             let plan = planner.plan(&self.state, cluster, &self.predicted, self.now);
             wakes[turn] = plan.wake_at;

@@ -1,14 +1,14 @@
-//! What the simulated planners are told of run times, when they are asked to predict a start.
+//! What the simulated planners are told of run times.
 
 use imbl::OrdMap;
 use slotwise_forecast::runtime::Estimator;
 use slotwise_model::{JobId, Span, Timestamp};
-use slotwise_scheduler::run_times;
+use slotwise_scheduler::run_times::{self, RunTimes};
 use slotwise_state::State;
 
 /// Training takes as long as thousands of events, so it waits until the history is longer by this part, or by the most.
 const RETRAIN_ONE_IN: i64 = 4;
-const RETRAIN_AFTER_MAX: Span = Span::from_days(1);
+const RETRAIN_AFTER_MAX: Span = Span::from_hours(6);
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Estimates {
@@ -25,17 +25,19 @@ pub enum Estimates {
 #[derive(Default)]
 pub struct Learner {
     estimator: Estimator,
-    known: OrdMap<JobId, Span>,
+    known: RunTimes,
     retrain_at: Timestamp,
 }
 
 impl Learner {
     pub fn run_times(&mut self, state: &State, now: Timestamp) -> OrdMap<JobId, Span> {
+        let mut renew = Vec::new();
         if now >= self.retrain_at {
             let rest = Span::from_millis(now.as_millis() / RETRAIN_ONE_IN).min(RETRAIN_AFTER_MAX);
-            *self = Self { estimator: run_times::train(state), known: OrdMap::new(), retrain_at: now + rest };
+            (self.estimator, self.retrain_at) = (run_times::train(state, now), now + rest);
+            renew.extend(self.known.expected.keys());
         }
-        self.known = run_times::of_all(&self.estimator, state, &self.known, now);
-        self.known.clone()
+        self.known.update(&self.estimator, state, renew, now);
+        self.known.expected.clone()
     }
 }

@@ -1,8 +1,8 @@
 //! The cluster as it will be once the decisions made so far have been committed.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{cell::OnceCell, collections::BTreeMap, sync::Arc};
 
-use slotwise_model::{AttemptId, GpuSet, JobId, Shape, Timestamp};
+use slotwise_model::{AttemptId, GpuSet, GpuType, JobId, Shape, Timestamp};
 use slotwise_state::{Block, Decision, Standings};
 
 use crate::{
@@ -12,26 +12,33 @@ use crate::{
         reservation::DraftReservation,
     },
     inputs::Inputs,
+    order::{arrears::Arrears, preemption::MOVE_ONE_IN},
     placement::fit::Fit,
 };
 
 /// Indexing the hosts costs a few scans of them. It pays from this many decisions on, among this many hosts.
 const INDEXED_DECISIONS_MIN: usize = 4;
 const INDEXED_HOSTS_MIN: usize = 32;
+/// A victim comes back with fresh protection, so preempting every job that may be would leave debug jobs none.
+const SCARCE_ONE_IN: u32 = 12;
 
 pub struct Draft<'a> {
     pub inputs: Inputs<'a>,
     pub hosts: Vec<Arc<Host>>,
     pub standings: Standings,
+    pub arrears: Arrears,
     /// Added to only by [`Self::reserve`].
     pub reservations: Vec<DraftReservation>,
     pub idle_index: Option<IdleIndex>,
     pub decisions: Vec<Decision>,
     pub wake_at: Timestamp,
+    /// These two are found once needed, and hold until a host changes.
+    loose_by_type: OnceCell<BTreeMap<Option<GpuType>, u32>>,
+    is_scarce: OnceCell<bool>,
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(inputs: Inputs<'a>, hosts: Vec<Arc<Host>>, mut standings: Standings) -> Self {
+    pub fn new(inputs: Inputs<'a>, hosts: Vec<Arc<Host>>, mut standings: Standings, arrears: Arrears) -> Self {
         // The ledger knows only what is held. What is on its way in or out counts as if it had arrived.
         for host in hosts.iter().filter(|_| !inputs.state.budgets().is_empty()) {
             for allocation in &host.allocations {
@@ -44,8 +51,19 @@ impl<'a> Draft<'a> {
                 }
             }
         }
-        let (reservations, decisions) = Default::default();
-        Self { inputs, hosts, standings, reservations, idle_index: None, decisions, wake_at: Timestamp::NEVER }
+        let (reservations, decisions, loose_by_type, is_scarce) = Default::default();
+        Self {
+            inputs,
+            hosts,
+            standings,
+            arrears,
+            reservations,
+            idle_index: None,
+            decisions,
+            wake_at: Timestamp::NEVER,
+            loose_by_type,
+            is_scarce,
+        }
     }
 
     pub fn allocations(&self) -> impl Iterator<Item = &Allocation> {
@@ -54,6 +72,31 @@ impl<'a> Draft<'a> {
 
     pub fn usable_gpus(&self) -> u32 {
         self.hosts.iter().map(|host| host.usable.gpus.len()).sum()
+    }
+
+    /// Whether what a wide `shape` would push off `host` could start again at once, on GPUs of the same type.
+    pub fn has_room_to_move(&self, shape: &Shape, host: usize) -> bool {
+        let count = || {
+            let mut loose = BTreeMap::new();
+            for (host, gpus) in
+                self.hosts.iter().map(|host| (host, host.loose().gpus.len())).filter(|&(_, gpus)| gpus > 0)
+            {
+                *loose.entry(host.node.spec.gpu_type.clone()).or_default() += gpus;
+            }
+            loose
+        };
+        shape.gpus >= MOVE_ONE_IN
+            && self.loose_by_type.get_or_init(count).get(&self.hosts[host].node.spec.gpu_type)
+                >= Some(&shape.total_gpus())
+    }
+
+    /// Whether few of the GPUs are open to a debug job.
+    pub fn is_scarce(&self) -> bool {
+        *self.is_scarce.get_or_init(|| {
+            let is_open = |job: &Occupant| job.protected_until() <= self.inputs.now && job.yields_to_debug();
+            let open: u32 = self.hosts.iter().map(|host| (host.idle | host.gpus_of(is_open)).len()).sum();
+            open <= self.usable_gpus() / SCARCE_ONE_IN
+        })
     }
 
     pub fn reservation_of(&self, job: JobId) -> Option<&DraftReservation> {
@@ -118,6 +161,8 @@ impl<'a> Draft<'a> {
     }
 
     fn refile(&mut self, host: usize) {
+        self.loose_by_type.take();
+        self.is_scarce.take();
         if let Some(idle_index) = &mut self.idle_index {
             idle_index.refile(host, &self.hosts[host], &self.reservations);
         }

@@ -176,14 +176,6 @@ impl Host {
             .fold(GpuSet::EMPTY, |gpus, allocation| gpus | allocation.resources.gpus)
     }
 
-    pub fn is_narrow(&self, gpus: u32) -> bool {
-        2 * gpus < self.node.spec.gpus
-    }
-
-    pub fn narrow_gpus(&self) -> u32 {
-        self.gpus_of(|occupant| occupant.replica.is_none() && self.is_narrow(occupant.gpus)).len()
-    }
-
     pub fn replica_gpus(&self) -> u32 {
         self.gpus_of(|occupant| occupant.replica.is_some()).len()
     }
@@ -235,6 +227,11 @@ impl Occupant {
 
     pub fn protected_until(&self) -> Timestamp {
         self.since + self.terms.protection
+    }
+
+    /// Once its protection is over.
+    pub fn yields_to_debug(&self) -> bool {
+        self.nodes == 1 && self.terms.resumable
     }
 
     pub fn limit_at(&self) -> Timestamp {

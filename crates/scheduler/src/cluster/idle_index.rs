@@ -24,8 +24,7 @@ pub struct IdleIndex {
 pub struct Likeness {
     pub largest_block: u32,
     idle: GpuSet,
-    /// The GPUs of narrow jobs, and of replicas.
-    company: (u32, u32),
+    replica_gpus: u32,
     taken: (Cpus, Memory),
     /// A host with a reservation is like no other.
     promised: Option<usize>,
@@ -41,7 +40,7 @@ impl Likeness {
         Self {
             largest_block: host.idle.largest_block(),
             idle: host.idle,
-            company: (host.narrow_gpus(), host.replica_gpus()),
+            replica_gpus: host.replica_gpus(),
             taken: host.taken,
             promised: reservations.iter().any(|reservation| reservation.on(index).is_some()).then_some(index),
             takes_work: host.node.takes_work(),

@@ -46,8 +46,8 @@ impl Inquiry<'_> {
         let each = state.clusters().into_iter().filter(|cluster| job.may_run_in(cluster)).filter_map(|cluster| {
             let inputs =
                 Inputs { state, cluster, predicted, strategy: Strategy::Horizon, now: self.now.max(state.now()) };
-            let turns = self.plans.iter().find_map(|plan| plan.turns_in(cluster)).cloned().unwrap_or_default();
-            replay(inputs, turns, &SharedView::default(), |pass, found| {
+            let memory = self.plans.iter().find_map(|plan| plan.memory_of(cluster)).cloned().unwrap_or_default();
+            replay(inputs, memory, &SharedView::default(), |pass, found| {
                 Some(pass.prospect(id, found.get(id, inputs)?.clone()))
             })
         });

@@ -7,6 +7,7 @@ use slotwise_state::{Decision, Standings};
 
 use crate::{
     Obstacle, Waiting,
+    cluster::draft::Draft,
     order::{groups::QueueEntry, terms::JobKind},
     pass::{layout::Purpose, start::Pass},
 };
@@ -59,7 +60,11 @@ pub enum Lead {
         theirs: Priority,
         ours: Priority,
     },
-    /// A lower priority, which waiting has raised.
+    /// It is expected to take less time.
+    Shorter,
+    /// Its budget has gone without time that it was owed.
+    Owed,
+    /// Fewer points, which waiting has raised.
     Ageing,
     Earlier,
     UsersTurn,
@@ -120,14 +125,24 @@ impl<'a> Pass<'a> {
         let (their_terms, our_terms) = (theirs.terms, ours.terms);
         if self.draft.reservation_of(their_entry.job).is_some() {
             Lead::Reserved
-        } else if our_terms.is_free() && !their_terms.is_free() {
+        } else if our_terms.scavenges && !their_terms.scavenges {
             Lead::Funded
         } else if self.skips(theirs) && !self.skips(ours) {
             Lead::Debug
         } else if their_terms.budget != our_terms.budget {
-            budget_lead(&self.draft.standings, their_terms.budget, our_terms.budget).unwrap_or(Lead::BudgetsTurn)
+            let Draft { standings, arrears, .. } = &self.draft;
+            let by_budget = arrears.lead(standings, their_terms.budget, our_terms.budget);
+            let is_owed = arrears.unpaid(standings, their_terms.budget) > arrears.unpaid(standings, our_terms.budget);
+            match budget_lead(standings, their_terms.budget, our_terms.budget) {
+                _ if f64::from(their_terms.brevity - our_terms.brevity) > by_budget.max(0.0) => Lead::Shorter,
+                Some(lead) => lead,
+                None if is_owed => Lead::Owed,
+                None => Lead::BudgetsTurn,
+            }
         } else if their_terms.priority > our_terms.priority {
             Lead::Priority { theirs: their_terms.priority, ours: our_terms.priority }
+        } else if their_terms.brevity > our_terms.brevity {
+            Lead::Shorter
         } else if their_entry < our_entry && their_terms.priority == our_terms.priority {
             Lead::Earlier
         } else if theirs.user != ours.user && their_terms.priority == our_terms.priority {

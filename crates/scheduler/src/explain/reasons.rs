@@ -14,12 +14,15 @@ use crate::{
     cluster::view::ClusterView,
     explain::diagnosis::Diagnosis,
     inputs::Inputs,
-    order::{
-        terms::{JobKind, Terms, next_attempt},
-        turns::Turns,
-    },
-    pass::{last_layout::LastLayout, layout::Purpose, start::Pass},
+    memory::Memory,
+    order::terms::{JobKind, Terms, next_attempt},
+    pass::{layout::Purpose, start::Pass},
 };
+
+/// Jobs far back are planned for a future that will not happen, but a guess at their start is better than none.
+const PREDICTED_MAX: usize = 1000;
+/// The place in line at which a job weighs half as much as the first.
+const HALF_WEIGHT_AT: f64 = 8.0;
 
 /// The reasons of one plan. They cost another pass, so they are found when first asked for.
 #[derive(Debug, Clone)]
@@ -32,7 +35,7 @@ struct Moment {
     predicted: Predictions,
     strategy: Strategy,
     now: Timestamp,
-    turns: Turns,
+    memory: Memory,
     view: SharedView,
     found: OnceLock<Found>,
 }
@@ -54,21 +57,21 @@ pub(crate) struct Found {
 }
 
 impl Reasons {
-    pub(crate) fn new(inputs: Inputs, turns: Turns, view: SharedView) -> Self {
+    pub(crate) fn new(inputs: Inputs, memory: Memory, view: SharedView) -> Self {
         let Inputs { state, cluster, predicted, strategy, now } = inputs;
         let (state, cluster, predicted) = (state.clone(), cluster.clone(), predicted.clone());
-        Self(Arc::new(Moment { state, cluster, predicted, strategy, now, turns, view, found: OnceLock::new() }))
+        Self(Arc::new(Moment { state, cluster, predicted, strategy, now, memory, view, found: OnceLock::new() }))
     }
 
     /// `None` for a job that was not waiting for this cluster when the plan was made.
     pub fn reason(&self, job: JobId) -> Option<&Waiting> {
-        let Moment { state, cluster, predicted, strategy, now, turns, view, found } = &*self.0;
+        let Moment { state, cluster, predicted, strategy, now, memory, view, found } = &*self.0;
         let inputs = Inputs { state, cluster, predicted, strategy: *strategy, now: *now };
-        found.get_or_init(|| replay(inputs, turns.clone(), view, |_, found| found)).get(job, inputs)
+        found.get_or_init(|| replay(inputs, memory.clone(), view, |_, found| found)).get(job, inputs)
     }
 
-    pub(crate) fn turns_in(&self, cluster: &ClusterName) -> Option<&Turns> {
-        (self.0.cluster == *cluster).then_some(&self.0.turns)
+    pub(crate) fn memory_of(&self, cluster: &ClusterName) -> Option<&Memory> {
+        (self.0.cluster == *cluster).then_some(&self.0.memory)
     }
 }
 
@@ -97,7 +100,7 @@ impl Found {
 /// Runs a pass, and shows `read` how it ended, and why each job was left waiting.
 pub(crate) fn replay<T>(
     inputs: Inputs,
-    mut turns: Turns,
+    mut memory: Memory,
     shared: &SharedView,
     read: impl FnOnce(&Pass, Found) -> T,
 ) -> T {
@@ -116,8 +119,8 @@ pub(crate) fn replay<T>(
     }
     let standings = inputs.state.standings(inputs.cluster, inputs.now);
     view.update(inputs, &standings);
-    let mut pass = Pass::new(inputs, standings, &view, &mut turns);
-    pass.run(&mut LastLayout::default());
+    let mut pass = Pass::new(inputs, standings, &view, &mut memory);
+    pass.run();
     let result = read(&pass, pass.reasons());
     *shared.0.lock().unwrap() = (view, inputs.state.jobs().clone());
     result
@@ -143,7 +146,10 @@ impl Pass<'_> {
             standings: self.draft.standings.clone(),
         };
         let block = |host: usize, gpus| self.draft.block(host, gpus);
-        let layout = self.lay_out(self.groups.heads(), Purpose::Predict, &LastLayout::default());
+        let funded = self.groups.heads().filter(|head| !head.kind.terms.scavenges && head.kind.shape.gpus > 0);
+        let line = self.in_order(funded, |_| false).take(PREDICTED_MAX).zip(0..);
+        let weighed = line.map(|((kind, entry), place)| (kind, entry, 1.0 / (1.0 + f64::from(place) / HALF_WEIGHT_AT)));
+        let layout = self.lay_out(&weighed.collect::<Vec<_>>(), Purpose::Predict);
         for (kind, entry, start, gpus) in layout.jobs.into_iter().filter(|&(_, _, start, _)| start > now) {
             let planned = gpus.iter().map(|gpus| block(gpus.node, GpuSet::from_bits(gpus.mask))).collect();
             if let Some(waiting) = found.single_out(kind, entry.job) {

@@ -222,6 +222,8 @@ impl Inquiry<'_> {
             ),
             Lead::BudgetsTurn => "since budgets take turns by their use over share".into(),
             Lead::Priority { theirs, ours } => format!("by priority: {theirs} against {ours}"),
+            Lead::Shorter => "by a shorter expected run".into(),
+            Lead::Owed => "by time that its budget is owed".into(),
             Lead::Ageing => "by a wait that outweighs priority".into(),
             Lead::Earlier => "by an earlier place in line".into(),
             Lead::UsersTurn => "since users take turns at equal priority".into(),

@@ -50,6 +50,11 @@ impl GroupHead<'_> {
         std::iter::successors(Some(self), |head| head.next()).map(|head| head.entry)
     }
 
+    /// Of the whole group.
+    pub fn count(self) -> usize {
+        1 + self.behind.len()
+    }
+
     pub fn next(self) -> Option<Self> {
         Some(Self { entry: *self.behind.range((Excluded(self.entry), Unbounded)).next()?, ..self })
     }

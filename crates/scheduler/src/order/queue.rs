@@ -16,6 +16,7 @@ use crate::{
     Strategy,
     inputs::Inputs,
     order::{
+        arrears::Arrears,
         groups::GroupHead,
         terms::JobKind,
         turns::{Seniority, Tier, Turns},
@@ -29,11 +30,13 @@ pub struct Queue<'a> {
     classes: Vec<ClassQueue<'a>>,
 }
 
-/// The groups of one [`Class`](super::line::Class). Most passes never reach most classes, so the heaps wait until asked.
+/// The groups of one [`Class`](super::terms::Class). Most passes start nothing of most classes, so the heaps wait until asked.
 struct ClassQueue<'a> {
     /// Any one of them.
     kind: &'a JobKind,
     groups: Range<usize>,
+    /// Its most senior job and that one's group, until one of its groups moves.
+    senior: Option<(Seniority, usize)>,
     by_seniority: Option<Users<Seniority>>,
     by_turn: Option<Users<(u64, Seniority)>>,
 }
@@ -53,11 +56,15 @@ impl<'a> Queue<'a> {
                     queue.classes.push(ClassQueue {
                         kind,
                         groups: index..index + 1,
+                        senior: None,
                         by_seniority: None,
                         by_turn: None,
                     });
                 }
             }
+        }
+        for class in &mut queue.classes {
+            class.senior = senior(&queue.heads, class.groups.clone(), inputs);
         }
         queue
     }
@@ -72,56 +79,81 @@ impl<'a> Queue<'a> {
 
     /// Moves a group on to its next job.
     pub fn advance(&mut self, group: usize) {
-        self.heads[group] = self.heads[group].and_then(GroupHead::next);
+        self.set(group, self.heads[group].and_then(GroupHead::next));
     }
 
     pub fn remove(&mut self, group: usize) {
-        self.heads[group] = None;
+        self.set(group, None);
+    }
+
+    fn set(&mut self, group: usize, head: Option<GroupHead<'a>>) {
+        self.heads[group] = head;
+        let place = self.classes.partition_point(|class| class.groups.end <= group);
+        let Some(class) = self.classes.get_mut(place).filter(|class| class.senior.is_some_and(|(_, of)| of == group))
+        else {
+            return;
+        };
+        let senior = |groups| senior(&self.heads, groups, self.inputs);
+        class.senior = class
+            .by_seniority
+            .get_or_insert_with(|| Users::new(&self.heads, class.groups.clone(), senior))
+            .first(senior);
     }
 
     /// The job that goes first, and its group. `skips` says whether a debug job may skip the line.
     pub fn first(
         &mut self,
         standings: &Standings,
+        arrears: &Arrears,
         turns: &Turns,
         skips: impl Fn(&JobKind) -> bool,
     ) -> Option<(usize, GroupHead<'a>)> {
         let (inputs, heads) = (self.inputs, &self.heads[..]);
-        let senior = |groups: Range<usize>| {
-            groups.filter_map(|group| heads[group].map(|head| (Seniority::of(&head, inputs), group))).min()
+        if inputs.strategy == Strategy::Fifo {
+            let (_, group) = self.classes.iter().filter_map(|class| class.senior).min()?;
+            return Some((group, heads[group]?));
+        }
+        // Each budget names its own first job.
+        let mut named: SmallVec<[_; 32]> = SmallVec::from_elem(None, standings.rows().len());
+        for class in &self.classes {
+            let Some((seniority, group)) = class.senior else { continue };
+            let (own, next) = (&mut named[class.kind.class.budget], (Tier::of(class.kind, &skips), seniority, group));
+            *own = Some(own.map_or(next, |known: (Tier, Seniority, usize)| known.min(next)));
+        }
+        // From the leaves up, each sends on the best of its own and its children's.
+        let bid = |(tier, _, group): (Tier, Seniority, usize), points: f64| {
+            let points = points + heads[group].map_or(0.0, |head| head.entry.outward_points(head.kind, inputs.now));
+            (tier, Reverse((points * 1e12) as i64))
         };
+        let mut best: SmallVec<[_; 32]> = (named.iter().enumerate())
+            .map(|(row, named)| named.map(|named| (bid(named, Arrears::own_points(standings, row)), named)))
+            .collect();
+        for row in (1..best.len()).rev() {
+            let sent = best[row].map(|(_, named)| (bid(named, arrears.points(standings, row)), named));
+            let parent = &mut best[standings.rows()[row].parent];
+            *parent = sent.into_iter().chain(*parent).min();
+        }
+        let (_, (tier, _, group)) = best[0]?;
+
+        // Waiting has decided which jobs are served. Among those with the same points, users take turns.
+        let served = heads[group]?.kind.class;
         let by_turn = |groups| {
-            let (seniority, group) = senior(groups)?;
+            let (seniority, group) = senior(heads, groups, inputs)?;
             Some(((turns.last(&heads[group]?.kind.user), seniority), group))
         };
-        let senior_of = |class: &mut ClassQueue| {
-            class.by_seniority.get_or_insert_with(|| Users::new(heads, class.groups.clone(), senior)).first(senior)
-        };
-        if inputs.strategy == Strategy::Fifo {
-            let (_, group) = self.classes.iter_mut().filter_map(senior_of).min()?;
-            return Some((group, heads[group]?));
-        }
-
-        let ranks = standings.ranks();
-        let rank = |class: &ClassQueue| (Tier::of(class.kind, &skips), ranks[class.kind.class.budget]);
-        loop {
-            let leading = self.classes.iter().map(rank).min()?;
-            let leads = |class: &ClassQueue| ranks[class.kind.class.budget] == leading.1 && rank(class) == leading;
-            let mut rivals: SmallVec<[_; 16]> = self.classes.iter_mut().filter(|class| leads(class)).collect();
-            let seniors = rivals.iter_mut().filter_map(|class| Some((senior_of(class)?, class.kind.class.priority)));
-            let Some((_, priority)) = seniors.min() else {
-                drop(rivals);
-                self.classes.retain(|class| !leads(class));
-                continue;
-            };
-            // Waiting has decided which priority is served. Among its jobs, users take turns.
-            let peers = rivals.into_iter().filter(|class| class.kind.class.priority == priority).filter_map(|class| {
-                class.by_turn.get_or_insert_with(|| Users::new(heads, class.groups.clone(), by_turn)).first(by_turn)
-            });
-            let (_, group) = peers.min()?;
-            return Some((group, heads[group]?));
-        }
+        let peers = self.classes.iter_mut().filter(|ClassQueue { kind, .. }| {
+            (kind.class.budget, kind.class.points) == (served.budget, served.points) && Tier::of(kind, &skips) == tier
+        });
+        let firsts = peers.filter_map(|class| {
+            class.by_turn.get_or_insert_with(|| Users::new(heads, class.groups.clone(), by_turn)).first(by_turn)
+        });
+        let (_, group) = firsts.min()?;
+        Some((group, heads[group]?))
     }
+}
+
+fn senior(heads: &[Option<GroupHead>], groups: Range<usize>, inputs: Inputs) -> Option<(Seniority, usize)> {
+    groups.filter_map(|group| heads[group].map(|head| (Seniority::of(&head, inputs), group))).min()
 }
 
 /// `best` gives the key and the group of the first job in a range of groups.

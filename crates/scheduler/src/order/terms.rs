@@ -3,7 +3,7 @@
 use slotwise_model::{AttemptId, Priority, Shape, Span, UserName};
 use slotwise_state::{Job, Standings};
 
-use crate::{Strategy, inputs::Inputs};
+use crate::{Strategy, inputs::Inputs, order::points};
 
 /// A job that asks for no more protection than this is someone at a keyboard, trying something out.
 const DEBUG_PROTECTION_MAX: Span = Span::from_mins(15);
@@ -14,11 +14,15 @@ pub struct Terms {
     /// Its row in the [`Standings`].
     pub budget: usize,
     pub priority: Priority,
+    /// Its [points](points::for_brevity) for being short.
+    pub brevity: i8,
     pub protection: Span,
     pub time_limit: Span,
     pub grace: Span,
     pub resumable: bool,
     pub debug: bool,
+    /// It asked for no protection. Where nothing is preempted it has some all the same, and still goes last.
+    pub scavenges: bool,
     pub requeued: bool,
 }
 
@@ -37,10 +41,11 @@ pub struct JobKind {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Class {
     pub budget: usize,
-    pub priority: Priority,
-    is_free: bool,
+    scavenges: bool,
     /// Whether a debug job may skip the line depends on its size.
     debug_gpus: Option<u32>,
+    /// For its priority and its brevity.
+    pub points: i8,
 }
 
 impl Terms {
@@ -48,22 +53,36 @@ impl Terms {
         let contract = job.spec.contract;
         let protection = inputs.honoured(inputs.state.protection(job));
         let asks_little = contract.min_runtime.is_some() && protection.min(contract.time_limit) <= DEBUG_PROTECTION_MAX;
-        let is_small = job.spec.shape.nodes == 1 && protection > Span::ZERO;
+        let scavenges = protection == Span::ZERO || contract.min_runtime == Some(Span::ZERO);
+        let is_small = job.spec.shape.nodes == 1 && !scavenges;
         Self {
             budget: standings.row_of(job.spec.budget.as_ref()),
             priority: job.priority,
+            brevity: points::for_brevity(job, inputs),
             protection,
             time_limit: contract.time_limit,
             grace: contract.grace,
             resumable: contract.resumable,
             debug: inputs.strategy == Strategy::Horizon && asks_little && is_small && attempt == 1,
+            scavenges,
             requeued: attempt > 1,
         }
     }
 
     pub fn of_replica(budget: usize, priority: Priority, grace: Span) -> Self {
         let (protection, time_limit) = (Span::FOREVER, Span::FOREVER);
-        Self { budget, priority, protection, time_limit, grace, resumable: true, debug: false, requeued: false }
+        Self {
+            budget,
+            priority,
+            brevity: 0,
+            protection,
+            time_limit,
+            grace,
+            resumable: true,
+            debug: false,
+            scavenges: false,
+            requeued: false,
+        }
     }
 
     pub fn is_free(&self) -> bool {
@@ -78,8 +97,9 @@ impl Terms {
 
 impl JobKind {
     pub fn of(job: &Job, shape: Shape, terms: Terms, user_number: usize) -> Self {
-        let Terms { budget, priority, .. } = terms;
-        let class = Class { budget, priority, is_free: terms.is_free(), debug_gpus: terms.debug.then_some(shape.gpus) };
+        let Terms { budget, scavenges, .. } = terms;
+        let points = points::for_priority(terms.priority) + terms.brevity;
+        let class = Class { budget, scavenges, points, debug_gpus: terms.debug.then_some(shape.gpus) };
         Self { class, user_number, terms, shape, user: job.owner.clone() }
     }
 

@@ -1,4 +1,4 @@
-//! Who goes next: budgets by their standing, then priority and waiting inside each, then users in turn.
+//! Who goes next: the kind of job first, then its points, then users in turn.
 
 use std::cmp::Reverse;
 
@@ -10,15 +10,10 @@ use crate::{
     inputs::Inputs,
     order::{
         groups::{GroupHead, QueueEntry},
+        points::{FOR_OVERDUE, OVERDUE_AFTER, WAIT_FOR_POINT, ageing_rate, overdue_after},
         terms::JobKind,
     },
 };
-
-/// Waiting this long is worth one level of priority.
-const AGEING_STEP: Span = Span::from_hours(8);
-const PRIORITY_LEVELS: i64 = 10;
-/// Having waited out the whole range of priorities, a job is overdue, and priority no longer counts against it.
-const OVERDUE_AFTER: i64 = (PRIORITY_LEVELS - 1) * AGEING_STEP.as_millis();
 
 /// The order in which users last had a job started. It is only a tie-break, so a new leader may forget it.
 #[derive(Debug, Clone, Default)]
@@ -34,7 +29,7 @@ pub enum Tier {
     Free,
 }
 
-/// Priority with ageing, in milliseconds of waiting. The least goes first.
+/// Its points inside its budget, in milliseconds of waiting. The least goes first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Seniority(Reverse<i64>, JobId);
 
@@ -42,15 +37,16 @@ impl QueueEntry {
     pub fn overdue_at(self, nodes: u32) -> Timestamp {
         self.since + overdue_after(nodes)
     }
-}
 
-pub fn overdue_after(nodes: u32) -> Span {
-    Span::from_millis(OVERDUE_AFTER / ageing_rate(nodes))
-}
+    fn age(self, nodes: u32, now: Timestamp) -> Span {
+        Span::from_millis(now.since(self.since).as_millis().saturating_mul(ageing_rate(nodes)))
+    }
 
-/// Each of a gang's nodes waits, and they have then still to be lined up.
-fn ageing_rate(nodes: u32) -> i64 {
-    if nodes > 1 { 2 * i64::from(nodes) } else { 1 }
+    /// Against the jobs of other budgets, where priority counts for nothing.
+    pub fn outward_points(self, kind: &JobKind, now: Timestamp) -> f64 {
+        let age = self.age(kind.shape.nodes, now).min(OVERDUE_AFTER);
+        f64::from(kind.terms.brevity) + age.as_secs_f64() / WAIT_FOR_POINT.as_secs_f64()
+    }
 }
 
 impl Turns {
@@ -69,7 +65,7 @@ impl Tier {
     /// `skips` says whether a debug job may skip the line.
     pub fn of(kind: &JobKind, skips: impl Fn(&JobKind) -> bool) -> Self {
         match kind.terms {
-            terms if terms.is_free() => Self::Free,
+            terms if terms.scavenges => Self::Free,
             terms if terms.debug && skips(kind) => Self::Debug,
             _ => Self::Funded,
         }
@@ -78,12 +74,11 @@ impl Tier {
 
 impl Seniority {
     pub fn of(&GroupHead { kind, entry, .. }: &GroupHead, inputs: Inputs) -> Self {
-        let waited = inputs.now.since(entry.since).as_millis();
         if inputs.strategy == Strategy::Fifo {
-            return Self(Reverse(waited), entry.job);
+            return Self(Reverse(inputs.now.since(entry.since).as_millis()), entry.job);
         }
-        let aged = waited.saturating_mul(ageing_rate(kind.shape.nodes));
-        let priority = if aged >= OVERDUE_AFTER { PRIORITY_LEVELS } else { kind.terms.priority.get().into() };
-        Self(Reverse(aged.saturating_add(priority * AGEING_STEP.as_millis())), entry.job)
+        let age = entry.age(kind.shape.nodes, inputs.now);
+        let points = if age >= OVERDUE_AFTER { FOR_OVERDUE + kind.terms.brevity } else { kind.class.points };
+        Self(Reverse(age.as_millis().saturating_add(i64::from(points) * WAIT_FOR_POINT.as_millis())), entry.job)
     }
 }

@@ -5,14 +5,13 @@ use std::collections::BTreeMap;
 use slotwise_model::{Shape, Span};
 
 use crate::{
-    Strategy,
     order::{
         groups::{GroupHead, QueueEntry},
         preemption::PreemptionRight,
         queue::Queue,
         terms::JobKind,
     },
-    pass::{last_layout::LastLayout, start::Pass},
+    pass::start::Pass,
     placement::{
         openings::{Chance, Openings},
         request::Request,
@@ -35,11 +34,8 @@ struct Candidate<'a> {
 }
 
 impl<'a> Pass<'a> {
-    pub fn backfill(&mut self, everyone: &Queue<'a>, last_layout: &mut LastLayout) {
+    pub fn backfill(&mut self, everyone: &Queue<'a>) {
         let mut candidate = self.candidate(everyone);
-        if last_layout.is_stale(self.draft.inputs.now) && self.has_choice(&candidate.queue) {
-            self.start_by_layout(everyone.heads(), last_layout);
-        }
         // Since the last start: whether the services leave a kind of job no block at all, whoever gives way to it.
         let mut barred = BTreeMap::new();
         while let Some((group, GroupHead { kind, entry, .. })) = self.first(&mut candidate.queue) {
@@ -58,7 +54,8 @@ impl<'a> Pass<'a> {
             if may_fit && !self.needs.is_empty() && !kind.terms.is_free() {
                 barred.entry(demand).or_insert_with(|| self.is_barred(kind, entry));
             }
-            if !is_reserved && !candidate.common.is_empty() && self.capping_budget(entry.job).is_none() {
+            let lacks_room = !is_reserved && !self.put_off.contains_key(&entry.job);
+            if lacks_room && !candidate.common.is_empty() && self.capping_budget(entry.job).is_none() {
                 candidate.rule_out(kind);
             }
         }
@@ -110,16 +107,8 @@ impl<'a> Pass<'a> {
             .is_none()
     }
 
-    fn services_might_spare(&self, kind: &JobKind) -> bool {
+    pub fn services_might_spare(&self, kind: &JobKind) -> bool {
         self.headroom.allowance(self.draft.inputs.now, self.lent_until(kind)).might_cover(kind.shape.total_gpus())
-    }
-
-    /// Whether several kinds of funded job compete for idle GPUs.
-    fn has_choice(&self, candidate: &Queue) -> bool {
-        let idle: u32 = self.draft.hosts.iter().map(|host| host.idle.len()).sum();
-        let competes =
-            |head: &GroupHead| !head.kind.terms.is_free() && (1..=idle).contains(&head.kind.shape.total_gpus());
-        self.draft.inputs.strategy == Strategy::Horizon && idle > 1 && candidate.heads().filter(competes).count() > 1
     }
 }
 

@@ -5,15 +5,14 @@ use std::collections::BTreeMap;
 use slotwise_horizon::Gpus;
 use slotwise_model::{JobId, Timestamp};
 
-/// Where the last search put the jobs that it did not start. The next starts from there.
-#[derive(Debug, Default)]
-pub struct LastLayout {
-    pub allocations: BTreeMap<JobId, (Timestamp, Vec<Gpus>)>,
-    pub stale_at: Timestamp,
-}
+/// The jobs that the last search put off. The next starts from there.
+pub type LastLayout = BTreeMap<JobId, PutOff>;
 
-impl LastLayout {
-    pub fn is_stale(&self, now: Timestamp) -> bool {
-        self.stale_at <= now
-    }
+#[derive(Debug, Clone)]
+pub struct PutOff {
+    /// The end of the horizon, with no GPUs, for a job that found no place before it.
+    pub start: Timestamp,
+    pub gpus: Vec<Gpus>,
+    /// The latest start that it is held to: a step after the one that it was first given.
+    pub due: Timestamp,
 }

@@ -1,4 +1,4 @@
-//! The front of the line laid over the horizon by [`horizon::search`], around everything that is already settled.
+//! Waiting jobs laid over the horizon by [`horizon::search`], around everything that is already settled.
 
 use std::collections::BTreeMap;
 
@@ -7,75 +7,43 @@ use slotwise_horizon::{Effort, Gpus, Placement, Problem, Unavailable};
 use slotwise_model::{GpuSet, JobId, Shape, Span, Timestamp};
 
 use crate::{
-    cluster::{
-        draft::Draft,
-        host::{Allocation, Phase},
-    },
-    order::{
-        groups::{GroupHead, QueueEntry},
-        preemption::PreemptionRight,
-        terms::JobKind,
-    },
-    pass::{last_layout::LastLayout, start::Pass},
-    placement::request::Request,
+    cluster::host::{Allocation, Phase},
+    order::{groups::QueueEntry, terms::JobKind},
+    pass::start::Pass,
 };
 
-const STEPS: usize = 48;
-/// That makes a horizon of a day. Where everything is shorter the steps are too, down to the least.
-const STEP: (Span, Span) = (Span::from_millis(10), Span::from_mins(30));
-/// The end of the horizon is worth a tenth of its start: most of a plan is overtaken by events.
-const DECAY: f64 = 0.953;
-/// The last job laid out weighs 1, and the first this much.
-const WEIGHT_MAX: f64 = 10.0;
-/// A fraction of a millisecond. The line's order is the larger part of the answer.
+pub const STEPS: usize = 48;
+/// People give round limits, which round steps waste none of. The longest makes a horizon of two days.
+const STEP_MILLIS: [i64; 9] = [10, 100, 1000, 10_000, 60_000, 300_000, 900_000, 1_800_000, 3_600_000];
+/// The longest job takes at least this many steps, if the longest step allows.
+const STEPS_OF_LONGEST: i64 = 6;
+/// The end of the horizon is worth a quarter of its start: much of a plan is overtaken by events.
+const DECAY: f64 = 0.97;
+/// No job weighs more than 1.
+const SHORTFALL_COST: f64 = 10.0;
+/// A fraction of a millisecond. Each search goes on from the last.
 const EFFORT: Effort = Effort(30_000);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
-    /// Goes by limits and contracts: on real traces, not even the true run times start jobs much better.
+    /// Goes by limits and contracts, as the rules that each start must pass do.
     Start,
     /// Goes by estimates too.
     Predict,
 }
 
-impl Purpose {
-    /// Jobs far back are planned for a future that will not happen, but a guess at their start is better than none.
-    fn jobs_max(self) -> usize {
-        if self == Self::Start { 48 } else { 1000 }
-    }
-}
+/// A job to lay out, and what each of its GPUs is worth.
+pub type Weighed<'a> = (&'a JobKind, QueueEntry, f64);
 
 pub struct Layout<'a> {
-    pub step: Span,
-    /// In the line's order, each with its start and its blocks by host.
+    pub grid: Grid,
+    /// In the order given, each with its blocks by host. One that found no place is left out.
     pub jobs: Vec<(&'a JobKind, QueueEntry, Timestamp, Vec<Gpus>)>,
 }
 
 impl<'a> Pass<'a> {
-    /// Starts the jobs that the search puts at the start of the horizon, where the finer rules allow it too.
-    pub fn start_by_layout(&mut self, heads: impl Iterator<Item = GroupHead<'a>>, last: &mut LastLayout) {
+    pub fn lay_out(&self, jobs: &[Weighed<'a>], purpose: Purpose) -> Layout<'a> {
         let now = self.draft.inputs.now;
-        let layout = self.lay_out(heads, Purpose::Start, last);
-        *last = LastLayout { allocations: BTreeMap::new(), stale_at: now + layout.step };
-        for (kind, entry, start, gpus) in layout.jobs {
-            let blocks = gpus.iter().map(|gpus| (gpus.node, GpuSet::from_bits(gpus.mask)));
-            let on_idle =
-                |request: Request, draft: &Draft| Request { right: PreemptionRight::None, ..request }.on(draft, blocks);
-            if start > now || !self.try_start_on(kind, entry, on_idle) {
-                last.allocations.insert(entry.job, (start, gpus));
-            }
-        }
-    }
-
-    pub fn lay_out(
-        &self,
-        heads: impl Iterator<Item = GroupHead<'a>>,
-        purpose: Purpose,
-        last: &LastLayout,
-    ) -> Layout<'a> {
-        let now = self.draft.inputs.now;
-        let funded = heads.filter(|head| !head.kind.terms.is_free() && head.kind.shape.gpus > 0);
-        let jobs: Vec<_> = self.in_order(funded, |_| false).take(purpose.jobs_max()).collect();
         let length = |kind: &JobKind, job| kind.terms.firm().min(self.run_time(job, purpose));
         let held_for = self
             .draft
@@ -88,37 +56,28 @@ impl<'a> Pass<'a> {
             held_for.sort();
             held_for.truncate(held_for.len() / 2 + 1);
         }
-        let longest = held_for
-            .into_iter()
-            .chain(jobs.iter().map(|&(kind, entry)| length(kind, entry.job)))
-            .filter(|&span| span < Span::FOREVER)
-            .max();
-        let step = longest.map_or(STEP.1, |span| Span::from_millis(span.as_millis() / 12).clamp(STEP.0, STEP.1));
-        let grid = Grid { now, step };
+        let lengths = held_for.into_iter().chain(jobs.iter().map(|&(kind, entry, _)| length(kind, entry.job)));
+        let longest = lengths.filter(|&span| span < Span::FOREVER).max().unwrap_or(Span::FOREVER);
+        let step = STEP_MILLIS.into_iter().rfind(|step| step * STEPS_OF_LONGEST <= longest.as_millis());
+        let grid = Grid { now, step: Span::from_millis(step.unwrap_or(STEP_MILLIS[0])) };
 
-        let mut problem = Problem::new(
-            STEPS,
-            DECAY,
-            self.draft.hosts.iter().map(|host| host.node.spec.gpus.max(1) as usize).collect(),
-        );
+        let sizes = self.draft.hosts.iter().map(|host| host.node.spec.gpus.max(1) as usize);
+        let mut problem = Problem::new(STEPS, DECAY, sizes.collect());
         self.describe_settled(&mut problem, grid, purpose);
         let mut pools = BTreeMap::new();
-        for (place, &(kind, entry)) in jobs.iter().enumerate() {
+        for &(kind, entry, weight) in jobs {
             let shape = horizon::Shape::Blocks { nodes: kind.shape.nodes as usize, gpus: kind.shape.gpus as usize };
-            let weight = WEIGHT_MAX.powf(1.0 - place as f64 / jobs.len().max(Purpose::Start.jobs_max()) as f64);
-            let previous = last
-                .allocations
-                .get(&entry.job)
-                .map(|(at, gpus)| Placement { start: grid.steps_until(*at), gpus: gpus.clone() });
+            let previous = (self.memory.layout.get(&entry.job).filter(|last| !last.gpus.is_empty()))
+                .map(|last| Placement { start: grid.steps_until(last.start), gpus: last.gpus.clone() });
             let pool = Some(*pools.entry(&kind.shape).or_insert_with(|| self.pool(&mut problem, &kind.shape)));
             let steps = grid.steps_until(now + length(kind, entry.job)).max(1);
             problem.jobs.push(horizon::Job { pool, previous, ..horizon::Job::new(weight, shape, steps) });
         }
         let placements = horizon::search(&problem, EFFORT).jobs;
-        let laid = jobs.into_iter().zip(placements).filter_map(|((kind, entry), placement)| {
+        let laid = jobs.iter().zip(placements).filter_map(|(&(kind, entry, _), placement)| {
             placement.map(|Placement { start, gpus }| (kind, entry, grid.start_of(start), gpus))
         });
-        Layout { step, jobs: laid.collect() }
+        Layout { grid, jobs: laid.collect() }
     }
 
     /// What runs, what is reserved, what is out of service, and the services.
@@ -163,7 +122,7 @@ impl<'a> Pass<'a> {
                 Gpus { node, mask: own.bits() }
             });
             let service = horizon::Service {
-                shortfall_cost: 10.0 * WEIGHT_MAX,
+                shortfall_cost: SHORTFALL_COST,
                 // The ceiling is what must stay clear of protected time, however fast the service can fill it.
                 max_swaps: problem.gpus(),
                 demand: (0..STEPS).map(wanted).collect(),
@@ -188,8 +147,7 @@ impl<'a> Pass<'a> {
     }
 
     pub fn run_time(&self, job: JobId, purpose: Purpose) -> Span {
-        let estimate = self.draft.inputs.predicted.run_times.get(&job).filter(|_| purpose == Purpose::Predict);
-        estimate.copied().unwrap_or(Span::FOREVER)
+        if purpose == Purpose::Predict { self.draft.inputs.run_time(job) } else { Span::FOREVER }
     }
 
     /// Never now: only what is idle may be laid out from the first step.
@@ -212,13 +170,13 @@ impl<'a> Pass<'a> {
 }
 
 #[derive(Clone, Copy)]
-struct Grid {
+pub struct Grid {
     now: Timestamp,
-    step: Span,
+    pub step: Span,
 }
 
 impl Grid {
-    fn start_of(self, step: usize) -> Timestamp {
+    pub fn start_of(self, step: usize) -> Timestamp {
         self.now + Span::from_millis(self.step.as_millis() * step as i64)
     }
 

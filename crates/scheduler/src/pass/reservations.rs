@@ -1,6 +1,6 @@
 //! Promising the head of the line a place and a time, and keeping that promise.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use slotwise_model::{GpuSet, Span, Timestamp};
 use slotwise_state::{Decision, Reservation};
@@ -10,14 +10,13 @@ use crate::{
     cluster::reservation::DraftReservation,
     order::{
         groups::{GroupHead, QueueEntry},
+        preemption::MARGIN,
+        queue::Queue,
         terms::JobKind,
     },
     pass::start::Pass,
     placement::{fit::Fit, request::Request},
 };
-
-/// Busy budgets stay closer than this to each other in their use for their share.
-const WELL_AHEAD_FACTOR: f64 = 1.25;
 
 /// A fit, and when the services can spare it too.
 struct Offer {
@@ -74,7 +73,11 @@ impl Pass<'_> {
         let shape = &kind.shape;
         let is_particular = shape.cpus.is_some() || shape.memory.is_some() || shape.whole || shape.choice.is_some();
         let is_smallest = shape.total_gpus() <= 1 && !is_particular;
-        if inputs.strategy != Strategy::Fifo && (!is_smallest || entry.overdue_at(1) <= inputs.now) {
+        // Nor does one that the plan keeps its word to, and a scavenger's promise would bind funded jobs.
+        let can_wait = is_smallest
+            || self.put_off.get(&entry.job) == Some(&true)
+            || (kind.terms.scavenges && !kind.terms.is_free());
+        if inputs.strategy != Strategy::Fifo && (!can_wait || entry.overdue_at(shape.nodes) <= inputs.now) {
             self.accept(kind, entry, offer);
         } else {
             self.wake_for(&offer);
@@ -90,30 +93,33 @@ impl Pass<'_> {
         }
     }
 
-    /// Gives each budget's most overdue job a reservation, unless the budget has one or is well ahead of most others.
-    /// A budget whose small jobs use up its share never reaches the head of the line, and its large ones would starve.
-    pub fn reserve_for_overdue<'f>(&mut self, heads: impl Iterator<Item = GroupHead<'f>>) {
-        let (now, mut oldest, mut budgets) = (self.draft.inputs.now, BTreeMap::new(), BTreeSet::new());
-        for GroupHead { kind, entry, .. } in heads.filter(|head| !head.kind.terms.is_free()) {
-            budgets.insert(kind.terms.budget);
-            let overdue_at = entry.overdue_at(kind.shape.nodes);
+    /// A wide job would starve behind shorter ones, or in a budget whose small jobs use up its share. So the job that
+    /// has waited longest gets a reservation if nobody has one, and so does each budget's most overdue job.
+    pub fn reserve_for_passed_over(&mut self, queue: &Queue) {
+        let (now, mut overdue, mut foremost) = (self.draft.inputs.now, BTreeMap::new(), BTreeMap::new());
+        for GroupHead { kind, entry, .. } in queue.heads().filter(|head| !head.kind.terms.is_free()) {
+            let (budget, overdue_at) = (kind.terms.budget, entry.overdue_at(kind.shape.nodes));
+            if !kind.terms.scavenges {
+                let rank = (Reverse(kind.terms.priority), entry);
+                foremost.entry(budget).and_modify(|known| *known = (rank, kind).min(*known)).or_insert((rank, kind));
+            }
             if overdue_at <= now && kind.shape.total_gpus() > 1 && !self.started.contains(&entry.job) {
-                let first = oldest.entry(kind.terms.budget).or_insert((overdue_at, entry, kind));
+                let first = overdue.entry(budget).or_insert((overdue_at, entry, kind));
                 *first = (overdue_at, entry, kind).min(*first);
             }
         }
-        for (kind, _) in self.draft.reservations.iter().filter_map(|reservation| self.groups.place(reservation.job)) {
-            oldest.remove(&kind.terms.budget);
+        let mut oldest = foremost.values().map(|&((_, entry), kind)| (entry, kind)).min();
+        for reservation in self.draft.reservations.iter().filter(|reservation| !reservation.is_free) {
+            overdue.remove(&self.groups.place(reservation.job).expect("it waits").0.terms.budget);
+            oldest = None;
         }
-        if oldest.is_empty() {
-            return;
-        }
-        let (ranks, mut budgets) = (self.draft.standings.ranks(), Vec::from_iter(budgets));
-        budgets.sort_by_key(|&budget| ranks[budget]);
-        let median = budgets[(budgets.len() - 1) / 2];
-        for (budget, (_, entry, kind)) in oldest {
-            let is_due = !self.draft.standings.leads(budget, median, WELL_AHEAD_FACTOR);
-            if is_due && !self.try_start(kind, entry) && self.capping_budget(entry.job).is_none() {
+        let oldest = oldest.filter(|(entry, kind)| kind.shape.total_gpus() > 1 && !self.started.contains(&entry.job));
+        for (entry, kind) in overdue.into_values().map(|(_, entry, kind)| (entry, kind)).chain(oldest) {
+            // A budget that has had more than most of the others waits for its turn.
+            let lead = |other| self.draft.arrears.lead(&self.draft.standings, other, kind.terms.budget);
+            let is_due = 2 * foremost.keys().filter(|&&other| lead(other) > MARGIN).count() < foremost.len().max(1);
+            let is_served = self.started.contains(&entry.job) || self.draft.reservation_of(entry.job).is_some();
+            if is_due && !is_served && !self.try_start(kind, entry) && self.capping_budget(entry.job).is_none() {
                 self.reserve(kind, entry);
             }
         }

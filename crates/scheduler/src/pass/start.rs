@@ -1,6 +1,6 @@
-//! One pass over a cluster: services, then reservations, then the line until a job has to wait, then backfill.
+//! One pass over a cluster: services, reservations, the plan, the line until a job has to wait, then backfill.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use slotwise_model::{BudgetPath, JobId, Timestamp};
 use slotwise_state::{Decision, Standings};
@@ -9,14 +9,13 @@ use crate::{
     Strategy,
     cluster::{draft::Draft, host::Occupant, view::ClusterView},
     inputs::Inputs,
+    memory::Memory,
     order::{
         groups::{GroupHead, Groups, QueueEntry},
         preemption::PreemptionRight,
         queue::Queue,
         terms::JobKind,
-        turns::Turns,
     },
-    pass::last_layout::LastLayout,
     placement::{
         fit::Fit,
         openings::{Chance, Openings},
@@ -36,10 +35,12 @@ const SLACK_ONE_IN: u32 = 128;
 pub struct Pass<'a> {
     pub draft: Draft<'a>,
     pub groups: &'a Groups,
-    pub turns: &'a mut Turns,
+    pub memory: &'a mut Memory,
     pub needs: Vec<Need>,
     pub headroom: Headroom,
     pub started: BTreeSet<JobId>,
+    /// The jobs that the plan starts later, each with whether that is still by when it first said.
+    pub put_off: BTreeMap<JobId, bool>,
     /// The first job in order that has to wait.
     pub first_blocked: Option<JobId>,
     /// For each budget, the GPUs of its debug jobs.
@@ -48,8 +49,8 @@ pub struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
-    pub fn new(inputs: Inputs<'a>, standings: Standings, view: &'a ClusterView, turns: &'a mut Turns) -> Self {
-        let draft = Draft::new(inputs, view.hosts.clone(), standings);
+    pub fn new(inputs: Inputs<'a>, standings: Standings, view: &'a ClusterView, memory: &'a mut Memory) -> Self {
+        let draft = Draft::new(inputs, view.hosts.clone(), standings, memory.arrears.clone());
         let mut debug_gpus = vec![0; draft.standings.rows().len()];
         for allocation in draft
             .allocations()
@@ -58,11 +59,11 @@ impl<'a> Pass<'a> {
             debug_gpus[allocation.occupant.terms.budget] += allocation.occupant.gpus;
         }
         let (usable_gpus, groups) = (draft.usable_gpus(), &view.groups);
-        let (needs, headroom, started) = Default::default();
-        Self { draft, groups, turns, needs, headroom, started, first_blocked: None, debug_gpus, usable_gpus }
+        let (needs, headroom, started, put_off) = Default::default();
+        Self { draft, groups, memory, needs, headroom, started, put_off, first_blocked: None, debug_gpus, usable_gpus }
     }
 
-    pub fn run(&mut self, last_layout: &mut LastLayout) {
+    pub fn run(&mut self) {
         self.needs = scaling::scale(&mut self.draft);
         if self.groups.is_empty() {
             return;
@@ -70,10 +71,13 @@ impl<'a> Pass<'a> {
         self.headroom = Headroom::new(&self.draft, &self.needs);
         self.keep_reservations();
         let mut queue = Queue::new(self.draft.inputs, self.groups.heads());
+        if self.draft.inputs.strategy == Strategy::Horizon {
+            self.start_by_plan(&queue);
+        }
         self.serve_in_order(&mut queue);
         if self.draft.inputs.strategy != Strategy::Fifo {
-            self.reserve_for_overdue(queue.heads());
-            self.backfill(&queue, last_layout);
+            self.reserve_for_passed_over(&queue);
+            self.backfill(&queue);
         }
     }
 
@@ -90,7 +94,11 @@ impl<'a> Pass<'a> {
                 continue;
             }
             // Skipping the line does not make a job its head, and nor is a job that waiting cannot help.
-            let mut in_turn = || queue.first(&self.draft.standings, self.turns, |_| false).map(|(group, _)| group);
+            let mut in_turn = || {
+                queue
+                    .first(&self.draft.standings, &self.draft.arrears, &self.memory.turns, |_| false)
+                    .map(|(group, _)| group)
+            };
             if self.skips(kind) && in_turn() != Some(group) {
                 self.reserve_for_debug(kind, entry);
             } else if is_reserved || (self.capping_budget(entry.job).is_none() && self.reserve(kind, entry)) {
@@ -105,7 +113,7 @@ impl<'a> Pass<'a> {
     }
 
     pub fn first(&self, queue: &mut Queue<'a>) -> Option<(usize, GroupHead<'a>)> {
-        queue.first(&self.draft.standings, self.turns, |kind| self.skips(kind))
+        queue.first(&self.draft.standings, &self.draft.arrears, &self.memory.turns, |kind| self.skips(kind))
     }
 
     /// The jobs of some groups that wait with no reservation, in the order in which they would start if each could.
@@ -115,10 +123,11 @@ impl<'a> Pass<'a> {
         skips: impl Fn(&JobKind) -> bool,
     ) -> impl Iterator<Item = (&'a JobKind, QueueEntry)> {
         let mut queue = Queue::new(self.draft.inputs, heads);
-        let (mut standings, mut turns) = (self.draft.standings.clone(), self.turns.clone());
+        let (mut standings, mut turns) = (self.draft.standings.clone(), self.memory.turns.clone());
         std::iter::from_fn(move || {
             loop {
-                let (group, GroupHead { kind, entry, .. }) = queue.first(&standings, &turns, &skips)?;
+                let (group, GroupHead { kind, entry, .. }) =
+                    queue.first(&standings, &self.draft.arrears, &turns, &skips)?;
                 queue.advance(group);
                 if !self.started.contains(&entry.job) && self.draft.reservation_of(entry.job).is_none() {
                     let charged = if kind.terms.is_free() { 0 } else { kind.shape.total_gpus() };
@@ -131,7 +140,7 @@ impl<'a> Pass<'a> {
     }
 
     pub fn chance(&self, openings: &mut Openings, kind: &JobKind, entry: QueueEntry) -> Chance {
-        openings.chance(&self.draft.standings, kind, entry, self.skips(kind))
+        openings.chance(&self.draft, kind, entry, self.skips(kind))
     }
 
     /// Whether it is a debug job, with room in its budget's debug allowance.
@@ -196,6 +205,10 @@ impl<'a> Pass<'a> {
         }
         let fit = find(Request { now_within: Some(&allowance), ..self.request(kind, entry) }, &self.draft);
         let Some(fit) = fit.filter(|_| self.capping_budget(job).is_none()) else { return false };
+        let takes_idle = fit.spots.iter().all(|spot| spot.victims.is_empty());
+        if takes_idle && self.put_off.contains_key(&job) && self.draft.reservation_of(job).is_none() {
+            return false;
+        }
         drop(allowance);
 
         if !kind.terms.is_free() {
@@ -209,7 +222,7 @@ impl<'a> Pass<'a> {
         self.draft.decisions.push(Decision::Start { job, blocks, evict });
         self.draft.reservations.retain(|reservation| reservation.job != job);
         self.started.insert(job);
-        self.turns.take(&kind.user);
+        self.memory.turns.take(&kind.user);
         true
     }
 }

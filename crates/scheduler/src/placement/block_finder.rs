@@ -1,6 +1,6 @@
 //! The best block on one node, and what it would take to clear it.
 //!
-//! Whatever is read here of a host with an idle block must be part of its likeness in [`idle_index`](super::vacancies).
+//! Whatever is read here of a host with an idle block must be part of its likeness in [`idle_index`](crate::cluster::idle_index).
 
 use std::cmp::Reverse;
 
@@ -13,7 +13,10 @@ use crate::{
         host::{Allocation, Host, Phase},
         reservation::DraftReservation,
     },
-    order::preemption::{Loss, PreemptionRight, budget_yields},
+    order::{
+        preemption::{Contest, Loss, PreemptionRight, budget_lead},
+        terms::JobKind,
+    },
     placement::{
         fit::{Price, Spot, Waste},
         request::Request,
@@ -23,8 +26,8 @@ use crate::{
 pub struct BlockFinder<'a> {
     request: &'a Request<'a>,
     draft: &'a Draft<'a>,
-    /// Whether each budget gives way to the asker's, once that has been needed.
-    yields: SmallVec<[Option<bool>; 32]>,
+    /// The lead of the asker's budget over each, once that has been needed.
+    leads: SmallVec<[Option<f64>; 32]>,
     /// The allocations of the host in hand that can be out of the way in time, each with when.
     movable: Vec<(&'a Allocation, Timestamp)>,
 }
@@ -44,7 +47,7 @@ struct Promised {
 
 impl<'a> BlockFinder<'a> {
     pub fn new(request: &'a Request<'a>, draft: &'a Draft<'a>) -> Self {
-        Self { request, draft, yields: SmallVec::from_elem(None, draft.standings.rows().len()), movable: Vec::new() }
+        Self { request, draft, leads: SmallVec::from_elem(None, draft.standings.rows().len()), movable: Vec::new() }
     }
 
     /// The best block on a host, or the price of `only`.
@@ -76,7 +79,7 @@ impl<'a> BlockFinder<'a> {
         let mut open = host.usable.gpus;
         self.movable.clear();
         for allocation in &host.allocations {
-            match self.clear_at(allocation, own, latest) {
+            match self.clear_at(index, allocation, own, latest) {
                 Some(at) => self.movable.push((allocation, at)),
                 None => open = open - allocation.resources.gpus,
             }
@@ -125,6 +128,7 @@ impl<'a> BlockFinder<'a> {
     /// When an allocation is out of the way, if that is by `latest`. `NEVER` is a job whose end is not known.
     fn clear_at(
         &mut self,
+        host: usize,
         allocation: &Allocation,
         own: Option<(&DraftReservation, Resources)>,
         latest: Timestamp,
@@ -137,11 +141,14 @@ impl<'a> BlockFinder<'a> {
         if occupant.replica.is_some() || occupant.since + occupant.terms.firm() > latest {
             return None;
         }
-        let asker = if let PreemptionRight::Job { kind, .. } = self.request.right { kind.terms.budget } else { 0 };
-        let standings = &self.draft.standings;
-        let yields =
-            |budget: usize| *self.yields[budget].get_or_insert_with(|| budget_yields(standings, budget, asker));
-        let mut preempted_at = self.request.right.preempts_at(occupant, yields);
+        let (draft, theirs) = (self.draft, occupant.terms.budget);
+        let contest = |kind: &JobKind| Contest {
+            budget_lead: *self.leads[theirs]
+                .get_or_insert_with(|| budget_lead(&draft.standings, &draft.arrears, kind.terms.budget, theirs)),
+            is_scarce: draft.is_scarce(),
+            has_room_to_move: draft.has_room_to_move(&kind.shape, host),
+        };
+        let mut preempted_at = self.request.right.preempts_at(occupant, contest);
         // A reservation holds however the order has changed since it was made.
         if let Some((reservation, promised)) = own
             && (occupant.terms.is_free() || !reservation.is_free)
@@ -235,8 +242,7 @@ impl<'a> BlockFinder<'a> {
     fn company(&self, host: &Host) -> u32 {
         match self.request.right {
             PreemptionRight::Service => host.replica_gpus(),
-            _ if host.is_narrow(self.request.shape.gpus) => host.narrow_gpus(),
-            _ => 0,
+            _ => GpuSet::CAPACITY - host.idle.len(),
         }
     }
 }

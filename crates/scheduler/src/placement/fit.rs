@@ -41,7 +41,7 @@ pub struct Price {
 pub struct Waste {
     /// A gap before a reservation is of use to few jobs, so one that fits in it should take it.
     pub leaves_gap: bool,
-    /// Replicas stay with replicas and narrow jobs with narrow jobs, which leaves other nodes to come free whole.
+    /// Replicas stay with replicas and jobs take the fullest node, which leaves other nodes to come free whole.
     pub company: Reverse<u32>,
     pub misaligned: bool,
     /// The largest aligned run of idle GPUs that it breaks up.

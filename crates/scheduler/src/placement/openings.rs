@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use slotwise_model::{GpuSet, Priority, Span, Timestamp};
-use slotwise_state::Standings;
 use smallvec::SmallVec;
 
 use crate::{
@@ -13,7 +12,7 @@ use crate::{
     },
     order::{
         groups::QueueEntry,
-        preemption::{budget_yields, gives_way},
+        preemption::{Contest, MOVE_AFTER, MOVE_ONE_IN, budget_lead, gives_way},
         terms::JobKind,
     },
 };
@@ -27,8 +26,6 @@ pub struct Openings {
     unfunded: Supply,
     /// Funded jobs that are past their protection, by ascending host.
     exposed: Vec<Exposed>,
-    /// For each budget, once needed: those of them that its ordinary jobs might preempt.
-    within_reach: Vec<Option<Vec<usize>>>,
     /// Thousands of groups share a few answers, each of which costs a walk of the exposed jobs.
     answers: BTreeMap<Asker, SmallVec<[Answer; 2]>>,
     /// When the youngest of the exposed jobs started.
@@ -64,6 +61,7 @@ struct Exposed {
 struct Asker {
     budget: usize,
     priority: Priority,
+    brevity: i8,
     nodes: u32,
     gpus: u32,
     /// Of a debug job that skips the line.
@@ -116,8 +114,8 @@ impl Openings {
             exposed[first..].iter_mut().for_each(|exposed| exposed.unfunded = unheld | free);
         }
         let youngest_exposed = exposed.iter().map(|exposed| exposed.occupant.since).max();
-        let (within_reach, answers) = (vec![None; draft.standings.rows().len()], BTreeMap::new());
-        Self { now, loose, unfunded, exposed, within_reach, answers, youngest_exposed, widen_at }
+        let answers = BTreeMap::new();
+        Self { now, loose, unfunded, exposed, answers, youngest_exposed, widen_at }
     }
 
     pub fn loose_gpus(&self) -> u32 {
@@ -125,43 +123,55 @@ impl Openings {
     }
 
     /// A job with no chance, and no reservation, fits nowhere now.
-    pub fn chance(&mut self, standings: &Standings, kind: &JobKind, entry: QueueEntry, skips: bool) -> Chance {
+    pub fn chance(&mut self, draft: &Draft, kind: &JobKind, entry: QueueEntry, skips: bool) -> Chance {
         if kind.terms.is_free() {
+            // It can move other free jobs out of its way.
+            let is_scattered = kind.shape.gpus >= MOVE_ONE_IN && self.loose.gpus >= kind.shape.total_gpus();
+            let moves_at = if is_scattered { entry.since + MOVE_AFTER } else { Timestamp::NEVER };
+            if moves_at <= self.now {
+                return self.unfunded.offers(Chance::Own, kind);
+            }
+            self.widen_at = self.widen_at.min(moves_at);
             return self.loose.offers(Chance::Common, kind);
         } else if self.exposed.is_empty() {
             return self.unfunded.offers(Chance::Common, kind);
         }
         let (budget, priority, firm) = (kind.terms.budget, kind.terms.priority, skips.then(|| kind.terms.firm()));
-        let asker = Asker { budget, priority, nodes: kind.shape.nodes, gpus: kind.shape.gpus, firm };
+        let asker = Asker {
+            budget,
+            priority,
+            brevity: kind.terms.brevity,
+            nodes: kind.shape.nodes,
+            gpus: kind.shape.gpus,
+            firm,
+        };
         // An answer that runs out before `widen_at` may bring that forward, so it has to be worked out again.
         let holds =
             |answer: &&Answer| entry.since + answer.from <= self.now && entry.since + answer.until >= self.widen_at;
         if let Some(answer) = self.answers.get(&asker).and_then(|answers| answers.iter().find(holds)) {
             return answer.chance;
         }
-        let answer @ Answer { chance, .. } = self.answer(standings, kind, entry, skips);
+        let answer @ Answer { chance, .. } = self.answer(draft, kind, entry, skips);
         self.answers.entry(asker).or_default().push(answer);
         chance
     }
 
-    fn answer(&mut self, standings: &Standings, kind: &JobKind, entry: QueueEntry, skips: bool) -> Answer {
-        let (budget, exposed) = (kind.terms.budget, &self.exposed);
-        let mut known: SmallVec<[_; 32]> = SmallVec::from_elem(None, standings.rows().len());
-        let mut yields = |other: usize| *known[other].get_or_insert_with(|| budget_yields(standings, other, budget));
-        let within_reach = if skips {
-            &Vec::from_iter(0..exposed.len())
-        } else {
-            &*self.within_reach[budget].get_or_insert_with(|| {
-                let budgets = exposed.iter().map(|exposed| exposed.occupant.terms.budget).enumerate();
-                budgets.filter(|&(_, other)| other == budget || yields(other)).map(|(index, _)| index).collect()
-            })
-        };
-
+    fn answer(&mut self, draft: &Draft, kind: &JobKind, entry: QueueEntry, skips: bool) -> Answer {
+        let mut leads: SmallVec<[_; 32]> = SmallVec::from_elem(None, draft.standings.rows().len());
         let (mut supply, mut chance, mut from, mut until) = (self.unfunded, Chance::Common, Span::ZERO, Span::FOREVER);
-        for neighbours in within_reach.chunk_by(|&a, &b| exposed[a].host == exposed[b].host) {
-            let mut gained = GpuSet::EMPTY;
-            for Exposed { occupant, gpus, .. } in neighbours.iter().map(|&index| &exposed[index]) {
-                let (wait, earliest) = gives_way(occupant, kind, skips, |other| !skips || yields(other));
+        for neighbours in self.exposed.chunk_by(|a, b| a.host == b.host) {
+            let (mut gained, has_room_to_move) =
+                (GpuSet::EMPTY, draft.has_room_to_move(&kind.shape, neighbours[0].host));
+            for Exposed { occupant, gpus, .. } in neighbours {
+                let (ours, theirs) = (kind.terms.budget, occupant.terms.budget);
+                let budget_lead =
+                    *leads[theirs].get_or_insert_with(|| budget_lead(&draft.standings, &draft.arrears, ours, theirs));
+                let (wait, earliest) = gives_way(
+                    occupant,
+                    kind,
+                    skips,
+                    Contest { budget_lead, has_room_to_move, is_scarce: draft.is_scarce() },
+                );
                 if entry.since + wait <= self.now {
                     from = from.max(wait)
                 } else {
@@ -172,7 +182,7 @@ impl Openings {
                     _ => (gained, chance) = (gained | *gpus, Chance::Own),
                 }
             }
-            supply.add(gained, gained | exposed[neighbours[0]].unfunded);
+            supply.add(gained, gained | neighbours[0].unfunded);
         }
         Answer { chance: supply.offers(chance, kind), from, until }
     }

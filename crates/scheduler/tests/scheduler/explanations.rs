@@ -72,7 +72,7 @@ fn busy_behind_a_reservation_a_priority_an_earlier_job_and_another_users_turn() 
 fn behind_an_old_job_and_a_debug_job() {
     let mut cluster = full_for("2d");
     cluster.submit(gpus(1).limit("1h").priority(4));
-    cluster.wait("10h");
+    cluster.wait("25h");
     cluster.submit(gpus(1).limit("1h").protected("5m"));
     let ours = cluster.submit(gpus(1).limit("1h"));
     cluster.explains(
@@ -82,7 +82,7 @@ fn behind_an_old_job_and_a_debug_job() {
         It is behind 2 jobs.
         Job 3 of ann goes first, by a contract short enough to skip the line.
         Job 2 of ann goes first, by a wait that outweighs priority.
-        At a rough guess it starts in 1d14h.
+        By time limits and estimates it should start in 23h, on n0.
     "#]],
     );
 }
@@ -182,7 +182,7 @@ fn held_for_a_service_and_then_preempted_by_it() {
         expect![[r#"
         Job 2 waits: GPUs are busy: it needs 4, with 0 free.
         It is behind 1 job.
-        Job 1 of ann goes first, by an earlier place in line.
+        Job 1 of ann goes first, by a shorter expected run.
         No start can be predicted, since what is in its way has no known end.
         Attempt 1 ended after 4h: preempted for job 7.
         Its 1h of protection had run out, and service chat needed the GPUs for a replica.

@@ -1,5 +1,6 @@
-use slotwise_model::JobId;
+use slotwise_model::{JobId, Manifest, Policy};
 use slotwise_scheduler::{Planner, Strategy};
+use slotwise_state::testing::parse;
 
 use crate::cluster::{Cluster, Spec, at, gpus};
 
@@ -70,4 +71,37 @@ fn waiting_jobs_are_told_when_to_expect_their_start() {
     let mut cluster = Cluster::new(1, 1);
     let jobs = cluster.submit_many(3, gpus(1).limit("1h"));
     assert_eq!([1, 2].map(|index| cluster.reason(jobs[index]).expected_start), [Some(at("1h")), Some(at("2h"))]);
+}
+
+#[test]
+fn the_job_that_should_end_sooner_goes_first_and_a_new_estimate_moves_it() {
+    let mut cluster = Cluster::new(1, 1);
+    cluster.submit(gpus(1).limit("1m"));
+    let jobs = ["8h", "2h", "8h"].map(|limit| cluster.submit(gpus(1).limit(limit)));
+    cluster.predicted.run_times.insert(jobs[2], parse("20m"));
+    cluster.wait("1d");
+    assert_eq!(in_order_of_start(&cluster, &jobs), [2, 1, 0]);
+}
+
+#[test]
+fn with_preemption_off_a_job_that_asks_for_no_protection_still_goes_last() {
+    let mut cluster = Cluster::new(1, 1);
+    let policy = Policy { preemption: Some(false), ..Policy::default() };
+    cluster.world.configure(Manifest { policy, ..Manifest::default() });
+    cluster.submit(gpus(1).limit("1m"));
+    let jobs = [gpus(1).protected("0").priority(10), gpus(1).priority(1)].map(|spec| cluster.submit(spec.limit("1m")));
+    cluster.wait("5m");
+    assert_eq!(in_order_of_start(&cluster, &jobs), [1, 0]);
+}
+
+#[test]
+fn a_stream_of_short_jobs_does_not_keep_a_long_wide_one_waiting() {
+    let mut cluster = Cluster::new(1, 8);
+    cluster.submit(gpus(1).limit("10m"));
+    let wide = cluster.submit(gpus(8));
+    for _ in 0..20 {
+        cluster.submit(gpus(1).limit("10m"));
+        cluster.wait("3m");
+    }
+    assert!(cluster.first_start(wide).is_some_and(|start| start <= at("20m")));
 }

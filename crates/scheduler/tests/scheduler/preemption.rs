@@ -68,10 +68,9 @@ fn with_fixed_demand_evictions_reach_a_fixed_point() {
     let a = cluster.submit_many(16, gpus(1).protected("1h").budget("a"));
     let b = cluster.submit_many(16, gpus(1).protected("1h").budget("b"));
     cluster.wait("1d");
-    // Half the GPUs change hands, and one more goes and comes back to make up for the first hour.
-    assert_eq!((cluster.running(&a), cluster.running(&b), cluster.evicted().len()), (8, 8, 10));
+    assert_eq!((cluster.running(&a), cluster.running(&b), cluster.evicted().len()), (8, 8, 8));
     cluster.wait("1d");
-    assert_eq!(cluster.evicted().len(), 10);
+    assert_eq!(cluster.evicted().len(), 8);
 }
 
 #[test]
@@ -124,4 +123,30 @@ fn an_overdue_job_gets_a_turn_among_jobs_that_never_end() {
     let lowly = cluster.submit(gpus(1).protected("1h").priority(1));
     cluster.wait("4d");
     assert_eq!((cluster.first_start(lowly), cluster.evicted().len()), (Some(at("3d")), 2));
+}
+
+#[test]
+fn a_much_shorter_job_preempts_one_that_can_resume_and_no_other() {
+    for (resumable, limit, preempts) in [(true, "1h", true), (true, "30h", false), (false, "1h", false)] {
+        let mut cluster = Cluster::new(1, 1);
+        let mut long = gpus(1).protected("1h").limit("2d");
+        long.contract.resumable = resumable;
+        cluster.submit(long);
+        let newcomer = cluster.submit(gpus(1).limit(limit));
+        cluster.wait("2h");
+        assert_eq!(cluster.first_start(newcomer), preempts.then(|| at("1h")), "{resumable} and {limit}");
+    }
+}
+
+#[test]
+fn a_wide_job_moves_a_narrow_one_that_has_somewhere_to_go() {
+    for (protection, room) in [("0", true), ("20m", true), ("20m", false)] {
+        let mut cluster = Cluster::new(2, 4);
+        let narrow = cluster.place(gpus(1).protected(protection), &[block(0, 0, 1)]);
+        let others = if room { 3 } else { 4 };
+        cluster.place(gpus(others), &[block(1, 0, others)]);
+        let wide = cluster.submit(gpus(4).protected(protection));
+        cluster.wait("1h");
+        assert_eq!((cluster.first_start(wide), cluster.is_running(narrow)), (room.then(|| at("30m")), true));
+    }
 }

@@ -2,7 +2,7 @@
 
 use axum::{Json, extract::Path};
 use slotwise_api as api;
-use slotwise_scheduler::{Explanation, Inquiry, Predictions, run_times};
+use slotwise_scheduler::{Explanation, Inquiry, Predictions};
 use slotwise_state::{Command, Entry, Outcome, Refusal, State};
 
 use crate::{
@@ -13,6 +13,7 @@ use crate::{
         jobs::{submission, warnings},
         parameters::Numbered,
     },
+    leader::estimator::Estimates,
     leader::handles::ApiHandles,
 };
 
@@ -40,10 +41,10 @@ fn inquire(
     state: &State,
     ask: impl FnOnce(Inquiry) -> Result<Explanation, Refusal>,
 ) -> Result<api::Explanation, Refusal> {
-    let (known, estimator, now) =
-        (leader.predictions(), leader.estimates.borrow().estimator.clone(), leader.leadership.now());
+    let (Estimates { estimator, mut run_times }, now) = (leader.estimates.borrow().clone(), leader.leadership.now());
     // The estimator's next round has yet to come to the newest jobs.
-    let predicted = Predictions { run_times: run_times::of_all(&estimator, state, &known.run_times, now), ..known };
+    run_times.update(&estimator, state, [], now);
+    let predicted = Predictions { run_times: run_times.expected, ..leader.predictions() };
     let plans: Vec<_> = leader.plans.borrow().values().map(|(_, reasons)| reasons.clone()).collect();
     let told = ask(Inquiry { state, predicted: &predicted, plans: &plans, now })?;
     let sooner =

@@ -3,15 +3,16 @@
 use std::{
     collections::BTreeSet,
     convert::Infallible,
+    ops::Bound::{Excluded, Unbounded},
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use imbl::{OrdMap, Vector};
+use imbl::Vector;
 use slotwise_actors::{Failure, Mailboxes};
 use slotwise_forecast::runtime::Estimator;
 use slotwise_model::{ClusterName, JobId, Span, Timestamp};
-use slotwise_scheduler::run_times;
+use slotwise_scheduler::run_times::{self, RunTimes};
 use slotwise_state::{PastRun, State};
 use tokio::{sync::watch, task::spawn_blocking};
 
@@ -21,13 +22,15 @@ const INTERVAL_MIN: Duration = Duration::from_millis(250);
 /// It rests this many times as long as it worked, so that a long history or queue cannot take a core.
 const REST_FACTOR: u32 = 20;
 
+/// Running jobs teach it something too, even while none ends.
+const RELEARN_AFTER: Span = Span::from_mins(10);
 /// Of the estimates that it has made before, in one round.
 const RENEWALS_MAX: usize = 2000;
 
 #[derive(Clone, Default)]
 pub(crate) struct Estimates {
     pub estimator: Arc<Estimator>,
-    pub run_times: OrdMap<JobId, Span>,
+    pub run_times: RunTimes,
 }
 
 #[derive(Clone)]
@@ -41,6 +44,7 @@ pub(crate) struct EstimatorActor {
 struct Learning {
     /// What it last learned from.
     past_runs: Option<Vector<PastRun>>,
+    learned_at: Timestamp,
     /// The last job whose estimate was renewed. The next round goes on from there.
     renewed_up_to: Option<JobId>,
     /// How many estimates may yet be from before it last learned.
@@ -57,12 +61,12 @@ impl EstimatorActor {
             let (estimates, has_changed);
             (estimates, has_changed, learning) = spawn_blocking(move || {
                 let estimates = learning.round(&state, before.clone(), now);
-                let has_changed = estimates.run_times != before.run_times;
+                let has_changed = estimates.run_times.expected != before.run_times.expected;
                 (estimates, has_changed, learning)
             })
             .await?;
             for cluster in clusters.into_iter().filter(|cluster| told.insert(cluster.clone()) || has_changed) {
-                self.planners.of(&cluster).send(ToPlanner::RunTimes(estimates.run_times.clone()));
+                self.planners.of(&cluster).send(ToPlanner::RunTimes(estimates.run_times.expected.clone()));
             }
             self.estimates.send_replace(estimates);
             tokio::time::sleep(INTERVAL_MIN.max(started.elapsed() * REST_FACTOR)).await;
@@ -77,16 +81,17 @@ impl Learning {
         Estimates { mut estimator, run_times: mut known }: Estimates,
         now: Timestamp,
     ) -> Estimates {
-        if self.past_runs.as_ref() != Some(state.past_runs()) {
-            estimator = Arc::new(run_times::train(state));
-            (self.past_runs, self.outdated) = (Some(state.past_runs().clone()), known.len());
+        if self.past_runs.as_ref() != Some(state.past_runs()) || self.learned_at + RELEARN_AFTER <= now {
+            estimator = Arc::new(run_times::train(state, now));
+            (self.past_runs, self.learned_at) = (Some(state.past_runs().clone()), now);
+            self.outdated = known.expected.len();
         }
-        for _ in 0..self.outdated.min(RENEWALS_MAX) {
-            let next = self.renewed_up_to.and_then(|last| known.get_next(&last)).map(|(&id, _)| id);
-            self.renewed_up_to = next.or_else(|| known.get_min().map(|&(id, _)| id));
-            self.renewed_up_to.map(|id| known.remove(&id));
-            self.outdated -= 1;
-        }
-        Estimates { run_times: run_times::of_all(&estimator, state, &known, now), estimator }
+        let after = self.renewed_up_to.map_or(Unbounded, Excluded);
+        let in_turn = known.expected.range((after, Unbounded)).map(|(id, _)| id).chain(known.expected.keys());
+        let renew: Vec<_> = in_turn.take(self.outdated.min(RENEWALS_MAX)).copied().collect();
+        self.outdated = self.outdated.saturating_sub(RENEWALS_MAX);
+        self.renewed_up_to = renew.last().copied().or(self.renewed_up_to);
+        known.update(&estimator, state, renew, now);
+        Estimates { run_times: known, estimator }
     }
 }

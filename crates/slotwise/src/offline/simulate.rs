@@ -29,7 +29,7 @@ pub struct Args {
     /// Run the other policies too, and set their figures beside it
     #[arg(long)]
     compare: bool,
-    /// The run times that predicted starts go by
+    /// The run times that the planner goes by
     #[arg(long, value_enum, ignore_case = true, default_value_t = Estimates::Learned)]
     estimates: Estimates,
     /// Write what ran where and when under `--policy`

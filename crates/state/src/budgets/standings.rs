@@ -1,4 +1,4 @@
-//! Each budget's use against its share, which orders the queue between budgets.
+//! Each budget's use against its share, which bears on the order between budgets.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,6 +10,8 @@ use crate::{State, budgets::ledger::window_start};
 /// What a budget holds now counts as if it were held for this part of another window. On past use alone, the budget
 /// that is furthest behind would take the whole cluster until it had caught up, and then lose all of it.
 const LOOKAHEAD: f64 = 1.0 / 7.0;
+/// Shares are fractions, so exactly a half can come out a hair over.
+const ROUNDING: f64 = 1.0 + 1e-9;
 
 /// The tree of budgets as one cluster's planner sees it. A parent comes before its children.
 ///
@@ -129,51 +131,23 @@ impl Standings {
         self.pressure(self.whole(row))
     }
 
+    /// The same for the jobs that are charged to a budget itself, which stand among its children.
+    pub fn own_use_over_share(&self, row: usize) -> f64 {
+        self.pressure(self.own(row))
+    }
+
     /// Counts GPUs that a budget is about to gain or, if negative, to lose in this cluster.
     pub fn hold(&mut self, row: usize, gpus: f64) {
         self.charge(row, Use { gpus, gpu_hours: 0.0 }, |_| true);
     }
 
-    /// Each row's place in the queue, from 0, found level by level down the tree.
-    pub fn ranks(&self) -> Vec<usize> {
-        // Every row stands once among its siblings, and once among its children for the jobs charged to itself.
-        let branches = (1..self.rows.len()).map(|row| (self.rows[row].parent, self.use_over_share(row), row));
-        let mut entries: Vec<_> =
-            branches.chain((0..self.rows.len()).map(|row| (row, self.pressure(self.own(row)), row))).collect();
-        entries.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
-        let family = |of: usize| {
-            entries[entries.partition_point(|entry| entry.0 < of)..].iter().take_while(move |entry| entry.0 == of)
-        };
-
-        let (mut ranks, mut next, mut open) = (vec![0; self.rows.len()], 0, vec![family(0)]);
-        while let Some(siblings) = open.last_mut() {
-            match siblings.next() {
-                Some(&(parent, _, row)) if parent == row => (ranks[row], next) = (next, next + 1),
-                Some(&(_, _, row)) => open.push(family(row)),
-                None => drop(open.pop()),
-            }
-        }
-        ranks
-    }
-
-    /// Whether, where their paths part, `ahead` has had over `factor` times as much for its share as `behind`, both with
-    /// and without what they hold now. Past use moves slowly, so this never flips just because GPUs changed hands.
-    pub fn leads(&self, ahead: usize, behind: usize, factor: f64) -> bool {
-        let (mut a, mut b) = ((ahead, self.own(ahead)), (behind, self.own(behind)));
-        while a.0 != b.0 {
-            let lower = if a.0 > b.0 { &mut a } else { &mut b };
-            *lower = (self.rows[lower.0].parent, self.whole(lower.0));
-        }
-        let past = |(used, entitled): (Use, f64)| used.gpu_hours / entitled;
-        self.pressure(a.1) > factor * self.pressure(b.1) && past(a.1) > factor * past(b.1)
+    pub fn holds_within_share(&self, row: usize) -> bool {
+        self.rows[row].held_gpus <= ROUNDING * self.rows[row].entitled_gpus
     }
 
     /// Whether a budget holds no more than its share, and has used no more.
     pub fn is_within_share(&self, row: usize) -> bool {
-        // Shares are fractions, so exactly a half can come out a hair over.
-        const ROUNDING: f64 = 1.0 + 1e-9;
-        let row = &self.rows[row];
-        row.held_gpus <= ROUNDING * row.entitled_gpus && row.used_gpu_hours <= ROUNDING * row.entitled_gpu_hours
+        self.holds_within_share(row) && self.rows[row].used_gpu_hours <= ROUNDING * self.rows[row].entitled_gpu_hours
     }
 
     /// `counts` says whether a family, named by its parent, is compared on this charge.
