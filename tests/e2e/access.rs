@@ -61,6 +61,7 @@ const ROUTES: &[(&str, &str, &str, &str)] = &[
     ("GET /v1/jobs/{id}/environment", "/v1/jobs/1/environment", "", "ann admin"),
     ("GET /v1/jobs/{id}/output", "/v1/jobs/1/output", "", "ann admin"),
     ("GET /v1/jobs/{id}/access", "/v1/jobs/1/access", "", "ann"),
+    ("POST /v1/jobs/{id}/checkpoint", "/v1/jobs/1/checkpoint", r#"{"attempt": 1}"#, "ann admin"),
     ("POST /v1/jobs/{id}/requeue", "/v1/jobs/1/requeue", r#"{"attempt": 9}"#, "ann operator admin"),
     ("POST /v1/jobs", "/v1/jobs", r#"{"command": ["true"]}"#, "bob ann operator admin"),
     ("POST /v1/jobs", "/v1/jobs", r#"{"command": ["true"], "budget": "team"}"#, "ann admin"),

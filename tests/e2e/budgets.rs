@@ -134,8 +134,9 @@ fn the_live_cluster_starts_jobs_in_the_simulators_order() {
     let plane = Plane::lone(1, 1);
     plane.apply(&tree);
     let first = plane.hold("--budget ops");
-    let ids =
-        queue.map(|(budget, priority)| plane.submit(&format!("--budget {budget} --priority {priority}"), "sleep 0.2"));
+    let ids = queue.map(|(budget, priority)| {
+        plane.submit(&format!("--budget {budget} --priority {priority} --time-limit 5m"), "sleep 0.2")
+    });
     plane.assert_undisturbed(first);
     let mut live = ids.map(|id| (plane.reaches(id, "succeeded")["attempts"][0]["started_at"].to_string(), id));
     live.sort();
@@ -143,10 +144,10 @@ fn the_live_cluster_starts_jobs_in_the_simulators_order() {
     let rows = ids
         .iter()
         .zip(queue)
-        .map(|(id, (budget, priority))| format!("{id},{},1,0.2,{priority},{budget}\n", *id as f64 / 100.0));
+        .map(|(id, (budget, priority))| format!("{id},{},1,0.2,{priority},{budget},300\n", *id as f64 / 100.0));
     plane.write(
         "jobs.csv",
-        &format!("id,submit,gpus,duration,priority,budget\n1,0,1,1,5,ops\n{}", rows.collect::<String>()),
+        &format!("id,submit,gpus,duration,priority,budget,time_limit\n1,0,1,1,5,ops,\n{}", rows.collect::<String>()),
     );
     plane.write("same.toml", &format!("jobs = \"jobs.csv\"\nend = \"1m\"\n[[nodes]]\ncount = 1\ngpus = 1\n{tree}"));
     plane.run("simulate same.toml --schedule schedule.csv");

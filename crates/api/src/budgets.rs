@@ -67,6 +67,9 @@ pub struct UsageRow {
     /// Weighted by GPU type. Free time is not charged.
     pub charged_gpu_hours: f64,
     pub free_gpu_hours: f64,
+    /// Held, less restarts and work that was lost.
+    #[serde(default)]
+    pub goodput_gpu_hours: f64,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -80,4 +83,7 @@ pub struct ClusterUsage {
     pub occupancy: f64,
     /// Held by free jobs over held.
     pub free_share: f64,
+    /// Held, less restarts and work that was lost, over held.
+    #[serde(default)]
+    pub goodput: f64,
 }

@@ -98,6 +98,8 @@ pub struct Attempt {
     pub cluster: ClusterName,
     pub started_at: Timestamp,
     pub protected_until: Timestamp,
+    /// When it last said that it had saved or loaded a checkpoint.
+    pub saved_at: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
     pub exit_code: Option<i32>,
     /// Why it was stopped, or how it failed.
@@ -190,4 +192,13 @@ pub struct Requeue {
     pub attempt: u32,
     #[serde(default)]
     pub held: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Checkpoint {
+    pub attempt: u32,
+    /// It has loaded a checkpoint and is at work again, rather than saved one.
+    #[serde(default)]
+    pub loaded: bool,
 }

@@ -103,6 +103,9 @@ pub struct Explanation {
     /// The rest is of a job that waits, or of an array's next task.
     pub waiting: Option<serde_json::Value>,
     pub expected_start: Option<Timestamp>,
+    /// Four in five jobs that wait long start between these two.
+    pub start_from: Option<Timestamp>,
+    pub start_by: Option<Timestamp>,
     pub expected_nodes: Vec<NodeName>,
     /// The number of waiting jobs that go first.
     pub ahead: usize,

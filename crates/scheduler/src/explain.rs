@@ -2,6 +2,7 @@
 
 pub(crate) mod diagnosis;
 pub(crate) mod inquiry;
+pub(crate) mod predicted_start;
 pub(crate) mod prospect;
 pub(crate) mod reasons;
 pub(crate) mod sentences;

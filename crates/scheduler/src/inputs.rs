@@ -8,16 +8,31 @@ use slotwise_state::State;
 
 use crate::Predictions;
 
-/// The policy, or a rival to measure it against. The rivals reserve each service's peak, and preempt nothing.
+/// The policy, or a rival to measure it against.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Strategy {
     #[default]
     Horizon,
-    /// Fair share and priority, with reservations and backfill, as in Slurm.
+    /// The policy without its search over the horizon.
+    Line,
+    /// As a well-tuned Slurm: debug jobs first, fair share, and backfill by limits. Funded jobs preempt only free ones.
+    /// A service follows the demand that it is told, and preempts whatever is past its protection.
+    Tuned,
+    /// Fair share and priority, with reservations and backfill. It preempts nothing, and reserves each service's peak.
     Backfill,
-    /// In order of arrival, with no overtaking.
+    /// The same in order of arrival, with no overtaking.
     Fifo,
+}
+
+impl Strategy {
+    pub(crate) fn is_rival(self) -> bool {
+        !matches!(self, Self::Horizon | Self::Line)
+    }
+
+    pub(crate) fn preempts(self) -> bool {
+        !matches!(self, Self::Backfill | Self::Fifo)
+    }
 }
 
 /// All that a plan is made from.
@@ -42,8 +57,8 @@ impl Inputs<'_> {
         self.predicted.run_times.get(&job).copied().unwrap_or(Span::FOREVER)
     }
 
-    /// The rivals preempt nothing, as if every job were protected for ever.
+    /// To preempt nothing is as if every job were protected for ever.
     pub(crate) fn honoured(self, protection: Span) -> Span {
-        if self.strategy == Strategy::Horizon { protection } else { Span::FOREVER }
+        if self.strategy.preempts() { protection } else { Span::FOREVER }
     }
 }

@@ -19,6 +19,7 @@ mod services;
 
 pub use explain::{
     inquiry::{Change, Inquiry},
+    predicted_start::PredictedStart,
     reasons::Reasons,
     sentences::Explanation,
     waiting::{Obstacle, Waiting},

@@ -1,5 +1,7 @@
 //! What one plan leaves for the next.
 
+use slotwise_model::Timestamp;
+
 use crate::{
     order::{arrears::Arrears, turns::Turns},
     pass::last_layout::LastLayout,
@@ -11,4 +13,6 @@ pub struct Memory {
     pub turns: Turns,
     pub arrears: Arrears,
     pub layout: LastLayout,
+    /// A while after the last debug job started.
+    pub debug_expected_until: Timestamp,
 }

@@ -95,7 +95,7 @@ fn the_queue_serves_the_job_that_a_scan_of_every_lane_would() {
                 if first.kind.terms.budget == 3 { (3, [1, 2]) } else { (first.kind.terms.budget, [3, 3]) };
             let loses_to = |other| {
                 let rival = named(other).filter(|rival| tier(rival) == tier(&senior))?;
-                let points = |head: GroupHead| head.entry.outward_points(head.kind, inputs.now);
+                let points = |head: GroupHead| head.entry.outward_points(head.kind, inputs);
                 Some(
                     points(rival) - points(senior) > pass.draft.arrears.lead(&pass.draft.standings, ours, other) + 1e-9,
                 )

@@ -2,7 +2,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BinaryHeap},
+    collections::{BTreeMap, BTreeSet, BinaryHeap},
     sync::Arc,
 };
 
@@ -11,7 +11,7 @@ use slotwise_model::{
     AgentId, AttemptId, ClusterName, Contract, Exit, JobId, JobSpec, NodeName, Observed, Program, Report, Role, Span,
     Timestamp, TokenName,
 };
-use slotwise_scheduler::{Planner, Predictions, Strategy};
+use slotwise_scheduler::{Inquiry, Planner, Predictions, Strategy};
 use slotwise_state::{self as state, Author, Command, Credential, Decision, Entry, Refusal, State, Submission};
 
 use crate::{Ending, Estimates, Figures, Run, Schedule, Workload, estimates::Learner, signal::Signal};
@@ -48,12 +48,16 @@ pub fn simulate(
     let mut arrivals: Vec<usize> = (0..workload.jobs.len()).collect();
     arrivals.sort_by_key(|&index| workload.jobs[index].submit);
     let mut arrivals = arrivals.into_iter().peekable();
-    let mut signals: Vec<_> = workload.services().map(|(spec, rows)| (&spec.name, Signal::new(spec, rows))).collect();
+    let mut signals: Vec<_> = workload
+        .services()
+        .map(|(spec, rows)| (&spec.name, Signal::new(spec, rows, policy == Strategy::Tuned)))
+        .collect();
 
     while engine.now < workload.end {
         let now = engine.now;
         progress(now);
         engine.report_due_events();
+        engine.fail_and_repair_nodes();
         let mut newest = None;
         while let Some(index) = arrivals.next_if(|&index| workload.jobs[index].submit <= now) {
             newest = Some((engine.submit(index)?, index));
@@ -69,7 +73,8 @@ pub fn simulate(
         let samples = signals.iter().map(|(_, signal)| signal.next_sample());
         let arrival = arrivals.peek().map(|&index| workload.jobs[index].submit);
         let event = engine.events.peek().map(|Reverse((at, ..))| *at);
-        engine.now = samples.chain(arrival).chain(event).fold(wake_at, Timestamp::min);
+        let outage = engine.outages.first().map(|&(at, _)| at);
+        engine.now = samples.chain(arrival).chain(event).chain(outage).fold(wake_at, Timestamp::min);
     }
     let schedule = engine.schedule;
     Ok(Outcome { policy, figures: Figures::of(workload, &schedule), schedule })
@@ -118,6 +123,8 @@ struct Engine<'a> {
     learner: Learner,
     predict_at: Timestamp,
     events: BinaryHeap<Reverse<(Timestamp, AttemptId, Event)>>,
+    /// When each node next fails, or is repaired.
+    outages: BTreeSet<(Timestamp, usize)>,
     owners: BTreeMap<JobId, Owner>,
     /// Jobs and replicas whose start has been decided, and has not happened yet.
     claimed: Vec<JobId>,
@@ -134,8 +141,11 @@ impl<'a> Engine<'a> {
             state,
             predicted: Predictions::default(),
             learner: Learner::default(),
-            predict_at: workload.measure_from,
+            predict_at: if policy == Strategy::Horizon { workload.measure_from } else { Timestamp::NEVER },
             events: BinaryHeap::new(),
+            outages: (0..workload.nodes.len())
+                .filter_map(|node| Some((workload.failures?.next(node, Timestamp::EPOCH), node)))
+                .collect(),
             owners: BTreeMap::new(),
             claimed: Vec::new(),
             schedule: Schedule {
@@ -214,10 +224,11 @@ impl<'a> Engine<'a> {
         if !waits || self.now < self.predict_at || !self.workload.funds(&self.workload.jobs[index]) {
             return;
         }
-        let starts = self.planners.iter_mut().filter_map(|(cluster, planner)| {
-            planner.plan(&self.state, cluster, &self.predicted, self.now).waiting.reason(id)?.expected_start
-        });
-        self.schedule.predictions.push((index, starts.min()));
+        let (state, predicted, now) = (&self.state, &self.predicted, self.now);
+        let plans = Vec::from_iter(
+            self.planners.iter_mut().map(|(cluster, planner)| planner.plan(state, cluster, predicted, now).waiting),
+        );
+        self.schedule.predictions.push((index, Inquiry { state, predicted, plans: &plans, now }.start(id)));
         self.predict_at = self.now + PREDICT_EVERY;
     }
 
@@ -282,9 +293,9 @@ impl<'a> Engine<'a> {
     /// Records the attempts that the state has begun, and sets their ends.
     fn begin_attempts(&mut self) {
         for id in std::mem::take(&mut self.claimed) {
-            let job = Arc::clone(&self.state.jobs()[&id]);
+            let Some(job) = self.state.jobs().get(&id).cloned() else { continue };
             let Some(attempt) = job.current() else {
-                self.claimed.push(id);
+                self.claimed.extend(self.state.claims().contains_key(&id).then_some(id));
                 continue;
             };
             let blocks = attempt
@@ -309,6 +320,35 @@ impl<'a> Engine<'a> {
                     self.end_at(attempt.id, end, Ending::Finished);
                 }
             }
+        }
+    }
+
+    /// A job that cannot resume begins again, as its user would have it.
+    fn fail_and_repair_nodes(&mut self) {
+        while let Some(((at, index), failures)) = self.outages.first().copied().zip(self.workload.failures)
+            && at <= self.now
+        {
+            self.outages.pop_first();
+            let node = node_name(index);
+            if self.state.nodes()[&node].drain.is_some() {
+                self.outages.insert((failures.next(index, at), index));
+                self.apply(Author::Scheduler, Command::Undrain { node }).expect("the node has joined");
+                continue;
+            }
+            self.outages.insert((at + failures.repair, index));
+            let staying = self.state.nodes()[&node].holdings.iter().filter(|(_, holding)| holding.leaves_by.is_none());
+            for attempt in Vec::from_iter(staying.map(|(&attempt, _)| attempt)) {
+                let order = match self.owners[&attempt.job] {
+                    Owner::Job(_) => Command::Requeue { attempt, held: false },
+                    Owner::Replica { .. } => Command::Cancel { jobs: vec![attempt.job] },
+                };
+                // Only a job with a thousand attempts is refused, and the drain ends that.
+                drop(self.apply(Author::Scheduler, order));
+                self.end_at(attempt, at, Ending::Failed);
+            }
+            let drain = Command::Drain { node, reason: "it has failed".into(), within: Span::ZERO };
+            self.apply(Author::Scheduler, drain).expect("the node has joined");
+            self.report_due_events();
         }
     }
 

@@ -1,19 +1,23 @@
 //! How well a schedule served its workload. `docs/simulating.md` defines each figure.
 
 use serde::Serialize;
-use slotwise_model::{Span, Timestamp};
+use slotwise_model::Span;
+use slotwise_scheduler::PredictedStart;
 
 use crate::{BudgetDelivery, Ending, Job, Schedule, ServiceDelivery, Workload};
 
 /// A shorter job is judged as if it took this long, or a brief wait of a brief job would outweigh all others.
 const DURATION_FELT_MIN: Span = Span::from_mins(10);
 const WIDE_GPUS: u32 = 8;
+/// The range of a predicted start is judged on the jobs that wait longer than this.
+const LONG_WAIT: Span = Span::from_mins(10);
 
 /// Fractions are rounded to four decimals and waits to seconds. A figure with nothing to count is absent.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Figures {
     pub utilization: f64,
     pub occupancy: f64,
+    pub goodput: Option<f64>,
     pub peak_reservation_ceiling: f64,
     pub value_gpu_hours: u64,
     pub demand_served: Option<f64>,
@@ -21,6 +25,7 @@ pub struct Figures {
     pub owed_delivered: Option<f64>,
     pub owed_delivered_worst: Option<f64>,
     pub preemptions: usize,
+    pub failed_attempts: usize,
     pub slowdown: Option<f64>,
     pub wide_slowdown: Option<f64>,
     pub wait_p50_s: Option<u64>,
@@ -35,6 +40,8 @@ pub struct Figures {
     pub starts_predicted: Option<f64>,
     pub start_error_p50_s: Option<u64>,
     pub start_error_p90_s: Option<u64>,
+    pub starts_in_range: Option<f64>,
+    pub start_range_p50_s: Option<u64>,
     pub services: Vec<ServiceDelivery>,
     pub budgets: Vec<BudgetDelivery>,
 }
@@ -54,8 +61,8 @@ impl Waits {
 
     /// How far from its predicted start each sampled job started, or is known to by the end.
     fn beside_predictions(workload: &Workload, schedule: &Schedule) -> Self {
-        let error = |&(job, predicted): &(usize, Option<Timestamp>)| {
-            let predicted = predicted?;
+        let error = |&(job, ref predicted): &(usize, Option<PredictedStart>)| {
+            let predicted = predicted.as_ref()?.at;
             let started = schedule.jobs[job].first().map_or(workload.end.max(predicted), |run| run.start);
             Some(started.max(predicted).since(started.min(predicted)))
         };
@@ -113,9 +120,14 @@ impl Figures {
         let [all, debug, gangs] =
             [|_: &Job| true, Job::is_debug, Job::is_gang].map(|counts| Waits::of(workload, schedule, counts));
         let errors = Waits::beside_predictions(workload, schedule);
+        let (starts_in_range, widths) = ranges(workload, schedule);
         Self {
             utilization: ratio(jobs().map(progress).sum::<f64>() + served, capacity).unwrap_or(0.0),
             occupancy: ratio(held, capacity).unwrap_or(0.0),
+            goodput: ratio(
+                jobs().map(progress).sum(),
+                schedule.jobs.iter().flatten().map(|run| gpu_hours(run.gpus(), (run.start, run.end))).sum(),
+            ),
             peak_reservation_ceiling: ratio(capacity * (1.0 - peak / f64::from(workload.gpus())) + asked, capacity)
                 .unwrap_or(0.0),
             value_gpu_hours: value.round_ties_even() as u64,
@@ -133,6 +145,7 @@ impl Figures {
                 .filter_map(|budget| ratio(budget.delivered_gpu_hours(), budget.owed_gpu_hours))
                 .reduce(f64::min),
             preemptions: schedule.runs().filter(|run| run.ended_by == Ending::Preempted).count(),
+            failed_attempts: schedule.runs().filter(|run| run.ended_by == Ending::Failed).count(),
             slowdown: slowdown(workload, schedule, 0),
             wide_slowdown: slowdown(workload, schedule, WIDE_GPUS),
             wait_p50_s: all.seconds(0.5),
@@ -147,6 +160,8 @@ impl Figures {
             starts_predicted: ratio(errors.count() as f64, schedule.predictions.len() as f64),
             start_error_p50_s: errors.seconds(0.5),
             start_error_p90_s: errors.seconds(0.9),
+            starts_in_range,
+            start_range_p50_s: widths.seconds(0.5),
             services,
             budgets,
         }
@@ -168,6 +183,7 @@ impl Figures {
         vec![
             ("utilization", percent(Some(self.utilization))),
             ("occupancy", percent(Some(self.occupancy))),
+            ("goodput", percent(self.goodput)),
             ("ceiling with the peak reserved", percent(self.demand_served.and(Some(self.peak_reservation_ceiling)))),
             ("value, in GPU-hours × priority", Some(self.value_gpu_hours.to_string())),
             ("demand served", percent(self.demand_served)),
@@ -175,6 +191,10 @@ impl Figures {
             ("owed time delivered", percent(self.owed_delivered)),
             ("owed time delivered, worst budget", percent(self.owed_delivered_worst)),
             ("preemptions", Some(self.preemptions.to_string())),
+            (
+                "attempts that a node's failure ended",
+                (self.failed_attempts > 0).then(|| self.failed_attempts.to_string()),
+            ),
             ("slowdown", pace(self.slowdown)),
             ("slowdown of jobs of 8 GPUs or more", pace(self.wide_slowdown)),
             ("wait, median", wait(self.wait_p50_s)),
@@ -189,6 +209,8 @@ impl Figures {
             ("starts predicted", percent(self.starts_predicted)),
             ("error of a predicted start, median", wait(self.start_error_p50_s)),
             ("error of a predicted start, p90", wait(self.start_error_p90_s)),
+            ("long waits that end in the predicted range", percent(self.starts_in_range)),
+            ("width of that range, median", wait(self.start_range_p50_s)),
         ]
     }
 }
@@ -196,6 +218,23 @@ impl Figures {
 fn funded_and_measured(workload: &Workload) -> impl Iterator<Item = (usize, &Job)> {
     let measured = |job: &Job| (workload.measure_from..workload.end).contains(&job.submit);
     workload.jobs.iter().enumerate().filter(move |(_, job)| workload.funds(job) && measured(job))
+}
+
+/// The part of the long waits that ended in the range predicted, and the widths of those ranges. To be given none is a miss.
+fn ranges(workload: &Workload, schedule: &Schedule) -> (Option<f64>, Waits) {
+    let (mut judged, mut inside, mut widths) = (0.0, 0.0, Vec::new());
+    for (job, predicted) in &schedule.predictions {
+        let (range, started) =
+            (predicted.as_ref().map(|it| &it.range), schedule.jobs[*job].first().map(|run| run.start));
+        let may_yet_be_inside = started.is_none() && range.is_some_and(|range| *range.end() >= workload.end);
+        if started.unwrap_or(workload.end).since(workload.jobs[*job].submit) > LONG_WAIT && !may_yet_be_inside {
+            judged += 1.0;
+            inside += f64::from(range.zip(started).is_some_and(|(range, started)| range.contains(&started)));
+            widths.extend(range.map(|range| range.end().since(*range.start())));
+        }
+    }
+    widths.sort_unstable();
+    (ratio(inside, judged), Waits(widths))
 }
 
 /// The mean of 1 plus the time that a job spent without progress, over its duration.

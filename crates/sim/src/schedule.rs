@@ -5,6 +5,8 @@ use std::{fmt, io};
 use slotwise_files::SheetWriter;
 use slotwise_model::{GpuSet, Timestamp};
 
+use slotwise_scheduler::PredictedStart;
+
 use crate::Workload;
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -14,7 +16,7 @@ pub struct Schedule {
     /// The replicas of each of its services, in order of their start.
     pub services: Vec<Vec<Run>>,
     /// A sample of the jobs that had to wait, each with the start that it was told to expect when it was submitted.
-    pub predictions: Vec<(usize, Option<Timestamp>)>,
+    pub predictions: Vec<(usize, Option<PredictedStart>)>,
 }
 
 /// An attempt of a job, or a replica of a service.
@@ -33,6 +35,8 @@ pub enum Ending {
     Finished,
     Preempted,
     Scaled,
+    /// One of its nodes did.
+    Failed,
     /// The simulation ended first.
     Running,
 }
@@ -48,19 +52,28 @@ impl Schedule {
         self.jobs.iter().chain(&self.services).flatten()
     }
 
-    /// The spans in which a job made progress.
+    /// The spans in which a job made progress that it kept.
     pub fn progress<'a>(&'a self, workload: &'a Workload, job: usize) -> impl Iterator<Item = (Timestamp, Timestamp)> {
-        self.jobs[job].iter().enumerate().map(|(attempt, run)| {
+        self.jobs[job].iter().enumerate().map(move |(attempt, run)| {
             let until = if run.ended_by == Ending::Preempted { run.end - workload.grace } else { run.end };
             let from = if attempt == 0 { run.start } else { run.start + workload.restart_cost };
-            (from.min(until), until)
+            let from = from.min(until);
+            match workload.failures.filter(|_| run.ended_by == Ending::Failed) {
+                Some(failures) if workload.jobs[job].min_runtime.is_some() => {
+                    (from, from + failures.saved(until.since(from)))
+                }
+                Some(_) => (from, from),
+                None => (from, until),
+            }
         })
     }
 
     /// A job's stays in the queue, with the one that the end of the simulation cuts short.
     pub fn stays<'a>(&'a self, workload: &'a Workload, job: usize) -> impl Iterator<Item = (Timestamp, Timestamp)> {
         let (runs, job) = (&self.jobs[job], &workload.jobs[job]);
-        let requeued = runs.iter().filter(|run| run.ended_by == Ending::Preempted && job.min_runtime.is_some());
+        let requeued = runs.iter().filter(|run| {
+            run.ended_by == Ending::Failed || (run.ended_by == Ending::Preempted && job.min_runtime.is_some())
+        });
         let joined = [job.submit].into_iter().chain(requeued.map(|run| run.end));
         joined.zip(runs.iter().map(|run| run.start).chain([workload.end]))
     }
@@ -89,6 +102,7 @@ impl fmt::Display for Ending {
             Self::Finished => "finished",
             Self::Preempted => "preempted",
             Self::Scaled => "scaled",
+            Self::Failed => "failed",
             Self::Running => "running",
         })
     }

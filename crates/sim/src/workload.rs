@@ -6,7 +6,7 @@ use slotwise_model::{
     BudgetPath, Clusters, Cpus, Manifest, Memory, NodeSpec, Priority, ServiceSpec, Shape, Span, Timestamp, UserName,
 };
 
-use crate::Estimates;
+use crate::{Estimates, Failures};
 
 /// The longest `min_runtime` of a job that the figures count as a debug job.
 const DEBUG_MIN_RUNTIME_MAX: Span = Span::from_mins(15);
@@ -21,6 +21,7 @@ pub struct Workload {
     /// What each attempt after the first spends before it progresses.
     pub restart_cost: Span,
     pub estimates: Estimates,
+    pub failures: Option<Failures>,
     pub nodes: Vec<NodeSpec>,
     pub manifest: Manifest,
     /// For each of the manifest's services, the GPUs wanted from each moment on, in order of time.

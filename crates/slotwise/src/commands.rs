@@ -8,7 +8,7 @@ use slotwise_model::{ClusterName, JobId, NodeName, Span};
 use crate::{
     admin::{agent, audit, backup, init, join, replica, server, token},
     fleet::{apply, budgets, dashboard, doctor, maintenance, nodes, services, status, usage},
-    jobs::{attach, change, events, exec, explain, list, logs, run, show, slurm, submit, wait},
+    jobs::{attach, change, checkpoint, events, exec, explain, list, logs, run, show, slurm, submit, wait},
     offline::{estimate, forecast, import, plan, simulate},
     terminal::{self, Format},
     trials::{chaos, demo, dev, replay},
@@ -37,6 +37,8 @@ pub enum Command {
     Exec(exec::Args),
     /// Send a signal to a running job
     Signal(exec::SignalArgs),
+    /// From inside a job: say that it has saved a checkpoint
+    Checkpoint(checkpoint::Args),
     /// Wait for jobs to end; succeed if they all did
     Wait(change::Ids),
     /// Stop jobs, or take them out of the queue
@@ -173,6 +175,7 @@ impl Command {
             Self::Attach { id } => attach::run(id),
             Self::Exec(args) => exec::run(args),
             Self::Signal(args) => exec::signal(args),
+            Self::Checkpoint(args) => checkpoint::run(args),
             Self::Requeue(args) => change::requeue(args),
             Self::Slurm(command) => slurm::run(command),
             Self::Cancel(args) => change::cancel(args),

@@ -2,6 +2,7 @@
 
 pub mod attach;
 pub mod change;
+pub mod checkpoint;
 pub mod events;
 pub mod exec;
 pub mod explain;

@@ -58,6 +58,7 @@ impl State {
             Command::Delete(target) => self.delete(author, target),
             Command::RecordDemand { service, samples } => self.record_demand(author, service, samples),
             Command::Inject { node, gpu, fault } => self.inject(author, node, *gpu, *fault),
+            Command::Checkpoint { attempt, loaded } => self.note_checkpoint(author, *attempt, *loaded),
             Command::Hung { attempt } => Ok(self.stop_hung(*attempt)),
             Command::Requeue { attempt, held } => self.requeue_on_request(author, *attempt, *held),
         }

@@ -161,6 +161,11 @@ pub enum Command {
         attempt: AttemptId,
         held: bool,
     },
+    /// An attempt has saved a checkpoint, or has `loaded` one and is at work again.
+    Checkpoint {
+        attempt: AttemptId,
+        loaded: bool,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

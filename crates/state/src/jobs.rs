@@ -2,6 +2,7 @@
 
 pub(crate) mod admission;
 pub(crate) mod array;
+mod checkpoints;
 pub(crate) mod dependencies;
 pub(crate) mod end;
 pub(crate) mod failed_launches;

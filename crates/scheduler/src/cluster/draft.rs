@@ -12,6 +12,7 @@ use crate::{
         reservation::DraftReservation,
     },
     inputs::Inputs,
+    memory::Memory,
     order::{arrears::Arrears, preemption::MOVE_ONE_IN},
     placement::fit::Fit,
 };
@@ -20,7 +21,7 @@ use crate::{
 const INDEXED_DECISIONS_MIN: usize = 4;
 const INDEXED_HOSTS_MIN: usize = 32;
 /// A victim comes back with fresh protection, so preempting every job that may be would leave debug jobs none.
-const SCARCE_ONE_IN: u32 = 12;
+const SCARCE_ONE_IN: u32 = 10;
 
 pub struct Draft<'a> {
     pub inputs: Inputs<'a>,
@@ -32,13 +33,14 @@ pub struct Draft<'a> {
     pub idle_index: Option<IdleIndex>,
     pub decisions: Vec<Decision>,
     pub wake_at: Timestamp,
+    debug_expected_until: Timestamp,
     /// These two are found once needed, and hold until a host changes.
     loose_by_type: OnceCell<BTreeMap<Option<GpuType>, u32>>,
     is_scarce: OnceCell<bool>,
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(inputs: Inputs<'a>, hosts: Vec<Arc<Host>>, mut standings: Standings, arrears: Arrears) -> Self {
+    pub fn new(inputs: Inputs<'a>, hosts: Vec<Arc<Host>>, mut standings: Standings, memory: &Memory) -> Self {
         // The ledger knows only what is held. What is on its way in or out counts as if it had arrived.
         for host in hosts.iter().filter(|_| !inputs.state.budgets().is_empty()) {
             for allocation in &host.allocations {
@@ -56,7 +58,8 @@ impl<'a> Draft<'a> {
             inputs,
             hosts,
             standings,
-            arrears,
+            arrears: memory.arrears.clone(),
+            debug_expected_until: memory.debug_expected_until,
             reservations,
             idle_index: None,
             decisions,
@@ -90,13 +93,14 @@ impl<'a> Draft<'a> {
                 >= Some(&shape.total_gpus())
     }
 
-    /// Whether few of the GPUs are open to a debug job.
+    /// Whether debug jobs are about, and few of the GPUs are open to them.
     pub fn is_scarce(&self) -> bool {
-        *self.is_scarce.get_or_init(|| {
-            let is_open = |job: &Occupant| job.protected_until() <= self.inputs.now && job.yields_to_debug();
-            let open: u32 = self.hosts.iter().map(|host| (host.idle | host.gpus_of(is_open)).len()).sum();
-            open <= self.usable_gpus() / SCARCE_ONE_IN
-        })
+        self.inputs.now < self.debug_expected_until
+            && *self.is_scarce.get_or_init(|| {
+                let is_open = |job: &Occupant| job.protected_until() <= self.inputs.now && job.yields_to_debug();
+                let open: u32 = self.hosts.iter().map(|host| (host.idle | host.gpus_of(is_open)).len()).sum();
+                open <= self.usable_gpus() / SCARCE_ONE_IN
+            })
     }
 
     pub fn reservation_of(&self, job: JobId) -> Option<&DraftReservation> {

@@ -57,6 +57,8 @@ pub struct Occupant {
     pub since: Timestamp,
     /// How long it stood in the queue for this attempt.
     pub waited: Span,
+    /// When it last said that its work was saved.
+    pub saved_at: Option<Timestamp>,
     pub replica: Option<Replica>,
 }
 
@@ -192,6 +194,7 @@ impl Occupant {
             gpus: kind.shape.total_gpus(),
             since: now,
             waited: now.since(job.queued_at),
+            saved_at: None,
             replica: None,
         }
     }
@@ -210,6 +213,7 @@ impl Occupant {
             gpus: shape.total_gpus(),
             since,
             waited: since.since(job.queued_at),
+            saved_at: job.attempt(attempt.number).and_then(|attempt| attempt.saved_at),
             replica,
         }
     }
@@ -218,7 +222,16 @@ impl Occupant {
     fn forgotten(attempt: AttemptId) -> Self {
         let terms = Terms::of_replica(0, Priority::default(), Span::ZERO);
         let terms = Terms { protection: Span::ZERO, ..terms };
-        Self { attempt, terms, nodes: 1, gpus: 0, since: Timestamp::EPOCH, waited: Span::ZERO, replica: None }
+        Self {
+            attempt,
+            terms,
+            nodes: 1,
+            gpus: 0,
+            since: Timestamp::EPOCH,
+            waited: Span::ZERO,
+            saved_at: None,
+            replica: None,
+        }
     }
 
     pub fn job(&self) -> JobId {

@@ -6,7 +6,7 @@ use slotwise_model::{ClusterName, JobId, Span, Timestamp};
 use slotwise_state::{Job, State};
 
 use crate::{
-    Predictions, Reasons, Strategy,
+    PredictedStart, Predictions, Reasons, Strategy,
     explain::{
         prospect::Prospect,
         reasons::{SharedView, replay},
@@ -40,6 +40,10 @@ pub enum Change {
 }
 
 impl Inquiry<'_> {
+    pub fn start(&self, id: JobId) -> Option<PredictedStart> {
+        Some(PredictedStart::of(self.prospect(id)?.start?, self.now))
+    }
+
     /// In the cluster that could start it first. Unset for a job that is not in line, or whose clusters have gone.
     pub(crate) fn prospect(&self, id: JobId) -> Option<Prospect> {
         let (Self { state, predicted, .. }, job) = (*self, self.state.jobs().get(&id)?);

@@ -1,12 +1,12 @@
 //! A job's past, present and prospects, in plain sentences.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use slotwise_model::{JobId, JobState, NodeName, Span, Timestamp};
 use slotwise_state::{Array, Attempt, Job, Refusal, StopCause};
 
 use crate::{
-    Obstacle, Waiting,
+    Obstacle, PredictedStart, Waiting,
     explain::{
         inquiry::{Change, Inquiry, start_of},
         prospect::{AHEAD_MAX, Certainty, Lead, Prospect, Rivals},
@@ -22,6 +22,7 @@ pub struct Explanation {
     /// The rest is of a job that waits or, of an array, the task that is described.
     pub waiting: Option<Waiting>,
     pub expected_start: Option<Timestamp>,
+    pub start_range: Option<RangeInclusive<Timestamp>>,
     pub expected_nodes: Vec<NodeName>,
     pub ahead: usize,
     pub sooner: Vec<(Change, Timestamp)>,
@@ -164,6 +165,7 @@ impl Inquiry<'_> {
         };
         let Prospect { waiting, start, nodes, victims, ahead } = &prospect;
         let place = if nodes.is_empty() { String::new() } else { format!(", on {}", listed(nodes)) };
+        told.start_range = start.map(|start| PredictedStart::of(start, self.now).range);
         let sentences = &mut told.sentences;
         if let Some((at, Certainty::Settled)) = *start {
             let by = if at > self.now { " at the latest" } else { "" };
@@ -197,6 +199,10 @@ impl Inquiry<'_> {
                 (None, Obstacle::HeldForServices) => "The forecast shows no gap that is long enough for it.".into(),
                 (None, _) => "No start can be predicted, since what is in its way has no known end.".into(),
             });
+            if let (Some((_, Certainty::Planned | Certainty::Rough)), Some(range)) = (start, &told.start_range) {
+                let [from, by] = [range.start(), range.end()].map(|at| at.since(self.now).rough());
+                sentences.push(format!("Other jobs come and go, so expect a wait of {from} to {by}."));
+            }
             told.sooner = self.sooner(job, start_of(&prospect));
             sentences.extend(told.sooner.iter().map(|(change, at)| {
                 let price = match change {

@@ -16,7 +16,9 @@ const LOOKAHEAD: f64 = 1.0 / 56.0;
 /// Time beyond what was owed is time that nobody else had a claim to, so little of it is set against later arrears.
 const CREDIT_MAX: f64 = 1.03;
 /// Arrears of this part are worth one point, and the points go with their square.
-const UNPAID_FOR_POINT: f64 = 0.005;
+const UNPAID_FOR_POINT: f64 = 0.004;
+/// Two budgets that cannot both have their shares at once let arrears grow this many times larger before they swap.
+const SWAP_PATIENCE: f64 = 6.0;
 
 #[derive(Debug, Clone, Default)]
 pub struct Arrears {
@@ -46,7 +48,7 @@ impl Arrears {
                 known.remove(&row.budget).unwrap_or(Account { budget: row.budget.clone(), ..Account::default() })
             }));
         }
-        if rows.len() == 1 {
+        if rows.len() == 1 || inputs.strategy.is_rival() {
             return;
         }
         let mut waiting = vec![0.0; rows.len()];
@@ -95,14 +97,15 @@ impl Arrears {
         where_paths_part(standings, [ours, theirs], |row| self.points(standings, row))
     }
 
-    /// The same by past arrears alone, and a quarter of those: it should not flip just because GPUs have changed hands.
+    /// The same by past arrears alone, and a part of those: it should not flip just because GPUs have changed hands.
     pub fn lasting_lead(&self, standings: &Standings, ours: usize, theirs: usize) -> f64 {
-        let points = |row| points(self.unpaid_after(0.0, standings, row) / 4.0, standings.use_over_share(row));
+        let points =
+            |row| points(self.unpaid_after(0.0, standings, row) / SWAP_PATIENCE, standings.use_over_share(row));
         where_paths_part(standings, [ours, theirs], points)
     }
 }
 
-/// Small arrears count for little beside a shorter job, and a fortieth outweighs any.
+/// Small arrears count for little beside a shorter job, and a fiftieth outweighs any.
 fn points(unpaid: f64, standing: f64) -> f64 {
     (unpaid / UNPAID_FOR_POINT).powi(2) - POINTS_FOR_STANDING * standing
 }

@@ -3,7 +3,7 @@
 use slotwise_model::{Priority, Span};
 use slotwise_state::Job;
 
-use crate::{Strategy, inputs::Inputs};
+use crate::inputs::Inputs;
 
 /// For each halving of a job's expected length, from the longest below to the shortest.
 const FOR_HALVING: f64 = 2.0;
@@ -11,7 +11,7 @@ const LENGTHS: (Span, Span) = (Span::from_mins(10), Span::from_days(7));
 /// Taken for each doubling of its GPUs.
 const FOR_WIDTH: f64 = 0.5;
 /// They count only inside a budget.
-const FOR_PRIORITY_LEVEL: i8 = 3;
+const FOR_PRIORITY_LEVEL: i8 = 1;
 /// Waiting this long is worth one point.
 pub const WAIT_FOR_POINT: Span = Span::from_hours(8);
 /// A job that has waited this long counts as of the highest priority, and gets a reservation.
@@ -20,7 +20,7 @@ pub const OVERDUE_AFTER: Span = Span::from_days(3);
 /// For how soon it should be done. A delay is felt in proportion to a job's length, and a short job is soon out of the
 /// way. They go by the whole run, so that a long job does not become a short one by being preempted.
 pub fn for_brevity(job: &Job, inputs: Inputs) -> i8 {
-    if inputs.strategy != Strategy::Horizon {
+    if inputs.strategy.is_rival() {
         return 0;
     }
     let earlier = job.ran(job.current().map_or(inputs.now, |attempt| attempt.started_at));

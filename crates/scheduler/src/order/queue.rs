@@ -122,7 +122,7 @@ impl<'a> Queue<'a> {
         }
         // From the leaves up, each sends on the best of its own and its children's.
         let bid = |(tier, _, group): (Tier, Seniority, usize), points: f64| {
-            let points = points + heads[group].map_or(0.0, |head| head.entry.outward_points(head.kind, inputs.now));
+            let points = points + heads[group].map_or(0.0, |head| head.entry.outward_points(head.kind, inputs));
             (tier, Reverse((points * 1e12) as i64))
         };
         let mut best: SmallVec<[_; 32]> = (named.iter().enumerate())

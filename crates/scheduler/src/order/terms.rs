@@ -3,7 +3,7 @@
 use slotwise_model::{AttemptId, Priority, Shape, Span, UserName};
 use slotwise_state::{Job, Standings};
 
-use crate::{Strategy, inputs::Inputs, order::points};
+use crate::{inputs::Inputs, order::points};
 
 /// A job that asks for no more protection than this is someone at a keyboard, trying something out.
 const DEBUG_PROTECTION_MAX: Span = Span::from_mins(15);
@@ -24,6 +24,8 @@ pub struct Terms {
     /// It asked for no protection. Where nothing is preempted it has some all the same, and still goes last.
     pub scavenges: bool,
     pub requeued: bool,
+    /// It gives way to no other job, though it may to a service. Only a rival has such jobs.
+    pub outlasts_jobs: bool,
 }
 
 /// What the jobs of one group have in common. Groups sort by class and then by user, which the queue relies on.
@@ -63,9 +65,10 @@ impl Terms {
             time_limit: contract.time_limit,
             grace: contract.grace,
             resumable: contract.resumable,
-            debug: inputs.strategy == Strategy::Horizon && asks_little && is_small && attempt == 1,
+            debug: inputs.strategy.preempts() && asks_little && is_small && attempt == 1,
             scavenges,
             requeued: attempt > 1,
+            outlasts_jobs: inputs.strategy.is_rival() && protection > Span::ZERO,
         }
     }
 
@@ -82,6 +85,7 @@ impl Terms {
             debug: false,
             scavenges: false,
             requeued: false,
+            outlasts_jobs: false,
         }
     }
 
@@ -92,6 +96,11 @@ impl Terms {
     /// The longest that an attempt can keep anyone else off its GPUs.
     pub fn firm(&self) -> Span {
         self.protection.min(self.time_limit)
+    }
+
+    /// The same for other jobs.
+    pub fn firm_against_jobs(&self) -> Span {
+        if self.outlasts_jobs { self.time_limit } else { self.firm() }
     }
 }
 

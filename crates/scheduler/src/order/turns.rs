@@ -43,8 +43,11 @@ impl QueueEntry {
     }
 
     /// Against the jobs of other budgets, where priority counts for nothing.
-    pub fn outward_points(self, kind: &JobKind, now: Timestamp) -> f64 {
-        let age = self.age(kind.shape.nodes, now).min(OVERDUE_AFTER);
+    pub fn outward_points(self, kind: &JobKind, inputs: Inputs) -> f64 {
+        if inputs.strategy.is_rival() {
+            return 0.0;
+        }
+        let age = self.age(kind.shape.nodes, inputs.now).min(OVERDUE_AFTER);
         f64::from(kind.terms.brevity) + age.as_secs_f64() / WAIT_FOR_POINT.as_secs_f64()
     }
 }

@@ -120,6 +120,7 @@ impl<'a> Candidate<'a> {
             kind.shape == failed.shape
                 && theirs.is_free() == ours.is_free()
                 && theirs.firm() >= ours.firm()
+                && theirs.firm_against_jobs() >= ours.firm_against_jobs()
                 && theirs.grace >= ours.grace
         };
         self.common.retain(|&group| {

@@ -81,7 +81,7 @@ impl<'a> Pass<'a> {
             let (budget, priority) = (kind.terms.budget, kind.terms.priority);
             let siblings = jobs.iter().map(|(other, _)| other.terms).filter(|other| other.budget == budget);
             let highest = siblings.map(|other| other.priority).fold(priority, Ord::max);
-            let points = entry.outward_points(kind, inputs.now) - first_entry.outward_points(first, inputs.now)
+            let points = entry.outward_points(kind, *inputs) - first_entry.outward_points(first, *inputs)
                 + arrears.lead(standings, budget, first.terms.budget);
             // No job outweighs the one that the line has before it.
             let weight = f64::from(priority.get()) / f64::from(highest.get()) * (points / POINTS_TO_DOUBLE).exp2();

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use slotwise_model::{BudgetPath, JobId, Timestamp};
+use slotwise_model::{BudgetPath, JobId, Span, Timestamp};
 use slotwise_state::{Decision, Standings};
 
 use crate::{
@@ -28,6 +28,8 @@ use crate::{
 const DEBUG_PART_MAX: f64 = 0.25;
 /// Past this much use for its share, a budget's debug allowance narrows to its share, so the group is no way round budgets.
 const DEBUG_BURST_USE_MAX: f64 = 1.5;
+/// After one debug job, others are expected for this long.
+const DEBUG_EXPECTED_FOR: Span = Span::from_hours(12);
 /// A free job that has been preempted before leaves one GPU in this many idle. A busy cluster always has a short job
 /// about to arrive, and the last idle GPU would change hands twice for each of them.
 const SLACK_ONE_IN: u32 = 128;
@@ -50,7 +52,7 @@ pub struct Pass<'a> {
 
 impl<'a> Pass<'a> {
     pub fn new(inputs: Inputs<'a>, standings: Standings, view: &'a ClusterView, memory: &'a mut Memory) -> Self {
-        let draft = Draft::new(inputs, view.hosts.clone(), standings, memory.arrears.clone());
+        let draft = Draft::new(inputs, view.hosts.clone(), standings, memory);
         let mut debug_gpus = vec![0; draft.standings.rows().len()];
         for allocation in draft
             .allocations()
@@ -68,15 +70,20 @@ impl<'a> Pass<'a> {
         if self.groups.is_empty() {
             return;
         }
-        self.headroom = Headroom::new(&self.draft, &self.needs);
+        self.draft.wake(self.memory.debug_expected_until);
+        if self.draft.inputs.strategy != Strategy::Tuned {
+            self.headroom = Headroom::new(&self.draft, &self.needs);
+        }
         self.keep_reservations();
         let mut queue = Queue::new(self.draft.inputs, self.groups.heads());
         if self.draft.inputs.strategy == Strategy::Horizon {
             self.start_by_plan(&queue);
         }
         self.serve_in_order(&mut queue);
-        if self.draft.inputs.strategy != Strategy::Fifo {
+        if !self.draft.inputs.strategy.is_rival() {
             self.reserve_for_passed_over(&queue);
+        }
+        if self.draft.inputs.strategy != Strategy::Fifo {
             self.backfill(&queue);
         }
     }
@@ -177,7 +184,7 @@ impl<'a> Pass<'a> {
             shape: &kind.shape,
             right: PreemptionRight::Job { kind, entry, skips: self.skips(kind) },
             reservation: self.draft.reservation_of(entry.job),
-            firm_until: Some(self.draft.inputs.now + kind.terms.firm()),
+            firm_until: Some(self.draft.inputs.now + kind.terms.firm_against_jobs()),
             is_free: kind.terms.is_free(),
             lead: kind.lent_for(),
             appetite: kind.shape.total_gpus(),
@@ -216,6 +223,7 @@ impl<'a> Pass<'a> {
         }
         if kind.terms.debug {
             self.debug_gpus[kind.terms.budget] += kind.shape.gpus;
+            self.memory.debug_expected_until = now + DEBUG_EXPECTED_FOR;
         }
         let occupant = Occupant::starting(kind, &self.draft.inputs.state.jobs()[&job], now);
         let (blocks, evict) = self.draft.occupy(&fit, &kind.shape, occupant);

@@ -14,7 +14,7 @@ use crate::{
         reservation::DraftReservation,
     },
     order::{
-        preemption::{Contest, Loss, PreemptionRight, budget_lead},
+        preemption::{BudgetLead, Contest, Loss, PreemptionRight},
         terms::JobKind,
     },
     placement::{
@@ -27,7 +27,7 @@ pub struct BlockFinder<'a> {
     request: &'a Request<'a>,
     draft: &'a Draft<'a>,
     /// The lead of the asker's budget over each, once that has been needed.
-    leads: SmallVec<[Option<f64>; 32]>,
+    leads: SmallVec<[Option<BudgetLead>; 32]>,
     /// The allocations of the host in hand that can be out of the way in time, each with when.
     movable: Vec<(&'a Allocation, Timestamp)>,
 }
@@ -144,7 +144,7 @@ impl<'a> BlockFinder<'a> {
         let (draft, theirs) = (self.draft, occupant.terms.budget);
         let contest = |kind: &JobKind| Contest {
             budget_lead: *self.leads[theirs]
-                .get_or_insert_with(|| budget_lead(&draft.standings, &draft.arrears, kind.terms.budget, theirs)),
+                .get_or_insert_with(|| BudgetLead::of(kind, theirs, &draft.standings, &draft.arrears)),
             is_scarce: draft.is_scarce(),
             has_room_to_move: draft.has_room_to_move(&kind.shape, host),
         };
@@ -152,6 +152,7 @@ impl<'a> BlockFinder<'a> {
         // A reservation holds however the order has changed since it was made.
         if let Some((reservation, promised)) = own
             && (occupant.terms.is_free() || !reservation.is_free)
+            && !occupant.terms.outlasts_jobs
         {
             let from = match reservation.incumbents.contains(&occupant.attempt) {
                 false if reservation.at == Timestamp::NEVER => inputs.now,
@@ -236,7 +237,7 @@ impl<'a> BlockFinder<'a> {
             return Loss::WAIT;
         }
         let blocks_freed = allocation.occupant.gpus.min(self.request.appetite) / self.request.shape.gpus.max(1);
-        Loss::of(&allocation.occupant, blocks_freed, &self.draft.standings)
+        Loss::of(&allocation.occupant, blocks_freed, &self.draft.standings, self.draft.inputs.now)
     }
 
     fn company(&self, host: &Host) -> u32 {

@@ -12,7 +12,7 @@ use crate::{
     },
     order::{
         groups::QueueEntry,
-        preemption::{Contest, MOVE_AFTER, MOVE_ONE_IN, budget_lead, gives_way},
+        preemption::{BudgetLead, Contest, MOVE_AFTER, MOVE_ONE_IN, gives_way},
         terms::JobKind,
     },
 };
@@ -163,9 +163,9 @@ impl Openings {
             let (mut gained, has_room_to_move) =
                 (GpuSet::EMPTY, draft.has_room_to_move(&kind.shape, neighbours[0].host));
             for Exposed { occupant, gpus, .. } in neighbours {
-                let (ours, theirs) = (kind.terms.budget, occupant.terms.budget);
-                let budget_lead =
-                    *leads[theirs].get_or_insert_with(|| budget_lead(&draft.standings, &draft.arrears, ours, theirs));
+                let theirs = occupant.terms.budget;
+                let budget_lead = *leads[theirs]
+                    .get_or_insert_with(|| BudgetLead::of(kind, theirs, &draft.standings, &draft.arrears));
                 let (wait, earliest) = gives_way(
                     occupant,
                     kind,

@@ -7,7 +7,6 @@ use slotwise_model::{AttemptId, JobId, ServiceSpec, Span, Timestamp};
 use slotwise_state::{Decision, Presence, Service};
 
 use crate::{
-    Strategy,
     cluster::{
         draft::Draft,
         host::{Occupant, Phase, Replica},
@@ -75,7 +74,7 @@ impl Scaler<'_, '_> {
 
     fn target(&mut self) -> Target {
         let (inputs, spec) = (self.draft.inputs, self.spec);
-        if inputs.strategy != Strategy::Horizon {
+        if !inputs.strategy.preempts() || (inputs.strategy.is_rival() && !inputs.state.policy().preemption()) {
             return Target { at_least: spec.max_replicas, at_most: spec.max_replicas };
         }
         let demand = inputs.predicted.demand.get(&spec.name);
@@ -84,7 +83,7 @@ impl Scaler<'_, '_> {
         let level = self.replicas_for(last_known.unwrap_or(0.0));
         let mut target = Target { at_least: level, at_most: level };
 
-        if let Some(forecast) = demand.map(|demand| &*demand.forecast) {
+        if let Some(forecast) = demand.map(|demand| &*demand.forecast).filter(|_| !inputs.strategy.is_rival()) {
             let lenders =
                 self.draft.allocations().filter(|allocation| allocation.occupant.terms.protection < Span::FOREVER);
             let grace = lenders.map(|allocation| allocation.occupant.terms.grace).max().unwrap_or(Span::ZERO);
@@ -123,8 +122,7 @@ impl Scaler<'_, '_> {
             .demand
             .get(&spec.name)
             .filter(|demand| demand.latest.is_some() && demand.forecast.knowledge.may_lend());
-        let Some(forecast) = demand.map(|demand| &demand.forecast).filter(|_| inputs.strategy == Strategy::Horizon)
-        else {
+        let Some(forecast) = demand.map(|demand| &demand.forecast).filter(|_| !inputs.strategy.is_rival()) else {
             return vec![(inputs.now, spec.max_replicas)];
         };
         let bounds = forecast.bands.iter().map(|band| band.p95).chain([forecast.weekly_peak]);
@@ -190,8 +188,16 @@ impl Scaler<'_, '_> {
         let replica = Some(Replica { service: self.index, ready: false, due_for_replacement: false });
         // The state gives it an id.
         let attempt = AttemptId { job: JobId(0), number: 1 };
-        let occupant =
-            Occupant { attempt, terms, nodes: 1, gpus: shape.gpus, since: inputs.now, waited: Span::ZERO, replica };
+        let occupant = Occupant {
+            attempt,
+            terms,
+            nodes: 1,
+            gpus: shape.gpus,
+            since: inputs.now,
+            waited: Span::ZERO,
+            saved_at: None,
+            replica,
+        };
         for left in (1..=wanted.min(allowed)).rev() {
             let request = Request {
                 shape: &shape,

@@ -54,6 +54,8 @@ fn inquire(
         warnings: Vec::new(),
         waiting: told.waiting.map(|waiting| serde_json::json!(waiting)),
         expected_start: told.expected_start,
+        start_from: told.start_range.as_ref().map(|range| *range.start()),
+        start_by: told.start_range.as_ref().map(|range| *range.end()),
         expected_nodes: told.expected_nodes,
         ahead: told.ahead,
         sooner: sooner.collect(),

@@ -130,6 +130,7 @@ fn view_attempt(state: &State, job: &Job, attempt: &Attempt) -> api::Attempt {
         cluster: attempt.account.cluster.clone(),
         started_at: attempt.started_at,
         protected_until: state.protected_until(attempt),
+        saved_at: attempt.saved_at,
         ended_at: attempt.ended_at,
         exit_code: attempt.exit_code(),
         reason: attempt.stop_reason(),

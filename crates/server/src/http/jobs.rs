@@ -131,6 +131,14 @@ pub(crate) async fn requeue(
     caller.order(Command::Requeue { attempt: AttemptId { job, number }, held }).await
 }
 
+pub(crate) async fn checkpoint(
+    caller: Caller,
+    Path(Numbered { id: job }): Path<Numbered>,
+    Body(api::Checkpoint { attempt: number, loaded }): Body<api::Checkpoint>,
+) -> Answer<api::Done> {
+    caller.order(Command::Checkpoint { attempt: AttemptId { job, number }, loaded }).await
+}
+
 pub(crate) fn submission(caller: &Caller, mut new: api::NewJob, key: Option<String>) -> Result<Submission, Refusal> {
     let state = caller.leader.leadership.state();
     for name in std::mem::take(&mut new.profiles) {

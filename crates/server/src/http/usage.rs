@@ -50,10 +50,19 @@ fn add_period(usage: &mut Usage, state: &State, period: Timestamp, end: Timestam
         let hours = meter.hours(period, end);
         if hours > 0.0 {
             let (cluster, budget, user) = (account.cluster.clone(), account.budget.clone(), account.user.clone());
-            let empty =
-                UsageRow { period, cluster, budget, user, gpu_hours: 0.0, charged_gpu_hours: 0.0, free_gpu_hours: 0.0 };
+            let empty = UsageRow {
+                period,
+                cluster,
+                budget,
+                user,
+                gpu_hours: 0.0,
+                charged_gpu_hours: 0.0,
+                free_gpu_hours: 0.0,
+                goodput_gpu_hours: 0.0,
+            };
             let row = rows.entry((&account.cluster, &account.budget, &account.user)).or_insert(empty);
             row.gpu_hours += hours;
+            row.goodput_gpu_hours += hours - state.ledger().lost_hours(account, period, end);
             row.charged_gpu_hours += hours * f64::from(account.weight_permille) / 1000.0;
             row.free_gpu_hours += if account.weight_permille == 0 { hours } else { 0.0 };
         }
@@ -70,6 +79,7 @@ fn add_period(usage: &mut Usage, state: &State, period: Timestamp, end: Timestam
             availability: part(available, installed),
             occupancy: part(held, available),
             free_share: part(free, held),
+            goodput: part(own().map(|row| row.goodput_gpu_hours).sum(), held),
         }));
     }
     usage.rows.extend(rows.into_values());

@@ -11,7 +11,7 @@ use slotwise_model::{Span, Timestamp};
 
 use crate::terminal::{self, Format, Table};
 
-const FIGURES: [&str; 3] = ["gpu_hours", "charged_gpu_hours", "free_gpu_hours"];
+const FIGURES: [&str; 4] = ["gpu_hours", "charged_gpu_hours", "free_gpu_hours", "goodput_gpu_hours"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -79,10 +79,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     anyhow::ensure!(periods.next().is_none(), "--by: give only one of hour, day, week and month");
     let usage: Usage = with_client(async |client| Ok(client.query("usage", &query).await?))?;
 
-    let mut groups = BTreeMap::<Vec<Option<String>>, [f64; 3]>::new();
+    let mut groups = BTreeMap::<Vec<Option<String>>, [f64; 4]>::new();
     for row in &usage.rows {
         let sums = groups.entry(args.by.iter().map(|by| by.of(row)).collect()).or_default();
-        *sums = [sums[0] + row.gpu_hours, sums[1] + row.charged_gpu_hours, sums[2] + row.free_gpu_hours];
+        let hours = [row.gpu_hours, row.charged_gpu_hours, row.free_gpu_hours, row.goodput_gpu_hours];
+        sums.iter_mut().zip(hours).for_each(|(sum, hours)| *sum += hours);
     }
     let header: Vec<_> = args.by.iter().map(|by| by.name()).chain(FIGURES.map(Into::into)).collect();
     let lines = |digits: usize, nobody: &'static str| {
@@ -108,11 +109,12 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         let mut table =
             Table::new(&borrowed(&header.iter().map(|name| name.replace('_', " ").to_uppercase()).collect::<Vec<_>>()));
         lines(2, "-").for_each(|line| table.row(&cells(&line)));
-        let mut clusters = Table::new(&["CLUSTER", "FROM", "AVAILABILITY", "OCCUPANCY", "FREE TIME"]);
+        let mut clusters = Table::new(&["CLUSTER", "FROM", "AVAILABILITY", "OCCUPANCY", "FREE TIME", "GOODPUT"]);
         for cluster in &usage.clusters {
-            let [available, occupied, free] = [cluster.availability, cluster.occupancy, cluster.free_share]
-                .map(|part| format!("{:.1}%", 100.0 * part));
-            clusters.row(&[&cluster.cluster, &cluster.period, &available, &occupied, &free]);
+            let [available, occupied, free, goodput] =
+                [cluster.availability, cluster.occupancy, cluster.free_share, cluster.goodput]
+                    .map(|part| format!("{:.1}%", 100.0 * part));
+            clusters.row(&[&cluster.cluster, &cluster.period, &available, &occupied, &free, &goodput]);
         }
         format!("{table}\n{clusters}")
     })

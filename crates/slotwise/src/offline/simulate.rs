@@ -11,13 +11,10 @@ use anyhow::{Context, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use slotwise_files::is_same_file;
-use slotwise_model::Timestamp;
-use slotwise_sim::{Figures, Outcome, Strategy, Workload, report, simulate};
+use slotwise_model::{Span, Timestamp};
+use slotwise_sim::{Failures, Figures, Outcome, Strategy, Workload, report, simulate};
 
-use crate::{
-    offline::plan::policy::Policy,
-    terminal::{self, Table},
-};
+use crate::terminal::{self, Table};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,12 +23,21 @@ pub struct Args {
     /// Who plans
     #[arg(long, value_enum, ignore_case = true, default_value_t = Policy::Horizon)]
     policy: Policy,
-    /// Run the other policies too, and set their figures beside it
+    /// Run Slotwise and its rivals, and set their figures beside it
     #[arg(long)]
     compare: bool,
     /// The run times that the planner goes by
     #[arg(long, value_enum, ignore_case = true, default_value_t = Estimates::Learned)]
     estimates: Estimates,
+    /// Fail each node at random, this long apart on average, like 30d
+    #[arg(long, value_name = "DURATION", value_parser = at_least_a_minute)]
+    fail_nodes_every: Option<Span>,
+    /// How long a failed node is out of service
+    #[arg(long, value_name = "DURATION", default_value = "1h", requires = "fail_nodes_every")]
+    repair_time: Span,
+    /// How often a resumable job saves the work that a failure would lose
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = at_least_a_minute, requires = "fail_nodes_every")]
+    checkpoint_every: Span,
     /// Write what ran where and when under `--policy`
     #[arg(long, value_name = "FILE.csv")]
     schedule: Option<PathBuf>,
@@ -41,6 +47,24 @@ pub struct Args {
     /// Print the figures as JSON
     #[arg(long)]
     json: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Policy {
+    /// Slotwise's own
+    Horizon,
+    /// The same without its search over the horizon
+    Line,
+    /// A model of a well-tuned Slurm, with an autoscaler that reacts to demand
+    Tuned,
+    /// Fair share, reservations and backfill, with no preemption; each service keeps its peak
+    Backfill,
+    /// Order of arrival with no overtaking; each service keeps its peak
+    Fifo,
+}
+
+fn at_least_a_minute(text: &str) -> Result<Span, &'static str> {
+    text.parse().ok().filter(|&span| span >= Span::from_mins(1)).ok_or("give a minute or more, like 12h or 30d")
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -69,7 +93,12 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Estimates::Learned => slotwise_sim::Estimates::Learned,
         Estimates::Perfect => slotwise_sim::Estimates::Perfect,
     };
-    let workload = Workload { estimates, ..Workload::read(&args.workload)? };
+    let failures = args.fail_nodes_every.map(|every| Failures {
+        every,
+        repair: args.repair_time,
+        checkpoint_every: args.checkpoint_every,
+    });
+    let workload = Workload { estimates, failures, ..Workload::read(&args.workload)? };
     for path in [&args.schedule, &args.report].into_iter().flatten() {
         check_output(path, &workload).with_context(|| cannot_write(path))?;
     }
@@ -79,10 +108,12 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 
     let chosen = match args.policy {
         Policy::Horizon => Strategy::Horizon,
+        Policy::Line => Strategy::Line,
+        Policy::Tuned => Strategy::Tuned,
         Policy::Backfill => Strategy::Backfill,
         Policy::Fifo => Strategy::Fifo,
     };
-    let others = [Strategy::Horizon, Strategy::Backfill, Strategy::Fifo].into_iter();
+    let others = [Strategy::Horizon, Strategy::Tuned, Strategy::Backfill, Strategy::Fifo].into_iter();
     let policies = [chosen].into_iter().chain(others.filter(|&other| args.compare && other != chosen));
     let outcomes = policies.map(|policy| simulate_in_view(&workload, policy)).collect::<anyhow::Result<Vec<_>>>()?;
 

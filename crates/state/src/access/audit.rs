@@ -109,7 +109,7 @@ impl State {
             (Command::Submit(_) | Command::Configure(_) | Command::Delete(_), _) => return,
             // The scheduler's own work shows in the jobs and the nodes.
             (Command::Decide(_) | Command::Report { .. } | Command::Silence { .. } | Command::Tick { .. }, _) => return,
-            (Command::RecordDemand { .. } | Command::Hung { .. }, _) => return,
+            (Command::RecordDemand { .. } | Command::Hung { .. } | Command::Checkpoint { .. }, _) => return,
         };
         let AuditTrail { made, routine, lasting } = &mut self.trail;
         let kept = if matches!(kind, Kind::Routine) { routine } else { lasting };

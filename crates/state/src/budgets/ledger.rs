@@ -1,5 +1,7 @@
 //! Who held how many GPUs, and when. Usage stays here after its jobs are forgotten.
 
+use std::ops::Range;
+
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 use slotwise_model::{BudgetPath, ClusterName, Span, Timestamp, UserName};
@@ -26,6 +28,8 @@ pub struct Ledger {
     /// Thousandths of weighted GPUs, in steps that are fine enough for the look-back window.
     charges: OrdMap<(BudgetPath, ClusterName), Meter>,
     capacity: OrdMap<ClusterName, Capacity>,
+    /// The part of `accounts` that went on restarts, and on work that was then lost.
+    lost: OrdMap<Account, Meter>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -94,6 +98,18 @@ impl Ledger {
         if let Some(budget) = account.budget.clone().filter(|_| account.weight_permille > 0) {
             let charges = self.charges.entry((budget, account.cluster.clone())).or_default();
             charges.change(at, gpus * i64::from(account.weight_permille), window_step(lookback));
+        }
+    }
+
+    pub fn lost_hours(&self, account: &Account, from: Timestamp, to: Timestamp) -> f64 {
+        self.lost.get(account).map_or(0.0, |meter| meter.hours(from, to))
+    }
+
+    pub(crate) fn lose(&mut self, account: &Account, during: Range<Timestamp>, gpus: u32) {
+        if !during.is_empty() {
+            let meter = self.lost.entry(account.clone()).or_default();
+            meter.change(during.start, gpus.into(), REPORT_STEP);
+            meter.change(during.end, -i64::from(gpus), REPORT_STEP);
         }
     }
 

@@ -110,7 +110,7 @@ impl State {
                 Presence::Up => false,
                 // A requeue waits until the node is lost, or two attempts could overlap. So does the failure of a rank,
                 // which may have died of this one's death.
-                Presence::Silent { .. } => next.has_ended() && !(node.leases(&job) && failed_by_itself(attempt)),
+                Presence::Silent { .. } => next.has_ended() && !(node.leases(&job) && attempt.failed_by_itself()),
                 // Nothing has stopped a job that is not resumable.
                 Presence::Lost { declared, .. } => {
                     let is_stopped = declared || self.policy.fence() || job.spec.contract.resumable;
@@ -125,6 +125,7 @@ impl State {
         let ended_at = ends.max().expect("an attempt has a rank");
         let charged_until = if attempt.was_failed_by_node() { attempt.started_at } else { ended_at };
         self.stop_charging(attempt, charged_until);
+        self.count_lost_work(&job, attempt, next, charged_until);
         self.attempt_mut(attempt.id).ended_at = Some(ended_at);
         self.running.remove(&id);
         self.user_totals.count_running(&job, -1);
@@ -203,8 +204,8 @@ fn verdict(job: &Job, attempt: &Attempt) -> JobState {
         _ if has_finished => JobState::Succeeded,
         StopCause::Cancelled { .. } | StopCause::Retired | StopCause::Dependency { .. } => JobState::Cancelled,
         StopCause::TimeLimit => JobState::TimedOut,
-        StopCause::RankFailed { .. } if failed_by_itself(attempt) => {
-            let failures = job.attempts.iter().filter(|attempt| failed_by_itself(attempt)).count();
+        StopCause::RankFailed { .. } if attempt.failed_by_itself() => {
+            let failures = job.attempts.iter().filter(|attempt| attempt.failed_by_itself()).count();
             if failures <= job.spec.contract.retries as usize { JobState::Pending } else { JobState::Failed }
         }
         StopCause::Preempted { .. } | StopCause::Drained { .. } => again_or(JobState::Preempted),
@@ -228,18 +229,11 @@ fn is_crash_looping(job: &Job) -> bool {
     let quick_fault = |attempt: &&Attempt| {
         attempt.stop.as_ref().is_some_and(|stop| {
             matches!(stop.cause, StopCause::RankFailed { .. } | StopCause::StartTimeout { .. })
-                && !failed_by_itself(attempt)
+                && !attempt.failed_by_itself()
                 && stop.at.since(attempt.started_at) < QUICK_FAULT
         })
     };
     job.attempts.iter().rev().take_while(quick_fault).count() >= QUICK_FAULTS_MAX
-}
-
-/// The other exits that no order asked for are the node's doing.
-fn failed_by_itself(attempt: &Attempt) -> bool {
-    let Some(&StopCause::RankFailed { rank }) = attempt.cause() else { return false };
-    let exit = attempt.ranks[rank as usize].exit();
-    matches!(exit, Some(Exit::Finished { .. } | Exit::LaunchFailed { .. } | Exit::OutOfMemory { .. }))
 }
 
 /// An attempt that no node has confirmed is requeued, resumable or not, if it turns out never to have run.

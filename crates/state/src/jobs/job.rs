@@ -62,6 +62,8 @@ pub struct Attempt {
     pub ready: bool,
     pub stop: Option<Stop>,
     pub ended_at: Option<Timestamp>,
+    /// When it last said that it had saved a checkpoint, or loaded one.
+    pub saved_at: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -224,6 +226,13 @@ impl Attempt {
 
     pub(crate) fn has_exit(&self, exit: &Exit) -> bool {
         self.ranks.iter().any(|rank| rank.exit() == Some(exit))
+    }
+
+    /// The other exits that no order asked for are the node's doing.
+    pub(crate) fn failed_by_itself(&self) -> bool {
+        let Some(&StopCause::RankFailed { rank }) = self.cause() else { return false };
+        let exit = self.ranks[rank as usize].exit();
+        matches!(exit, Some(Exit::Finished { .. } | Exit::LaunchFailed { .. } | Exit::OutOfMemory { .. }))
     }
 
     pub(crate) fn is_unrecorded(&self) -> bool {

@@ -201,6 +201,7 @@ impl State {
             ready: false,
             stop: None,
             ended_at: None,
+            saved_at: None,
         };
         for Rank { block, .. } in &attempt.ranks {
             self.edit_node(&block.node, |node| {

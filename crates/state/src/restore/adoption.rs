@@ -132,6 +132,7 @@ impl State {
             port,
             started_at,
             protected_until: started_at + protection,
+            saved_at: None,
             ready: false,
             stop: None,
             ended_at: Some(started_at),
