@@ -67,3 +67,17 @@ fn a_draining_node_empties_as_contracts_run_out_or_at_once_when_told() {
     assert!(plane.reaches(protected.0, "failed")["reason"].as_str().unwrap().contains("reached its deadline"));
     assert_eq!(plane.node("node-1")["state"], "drained");
 }
+
+#[test]
+fn a_job_says_that_it_has_saved_and_usage_counts_what_it_lost_after_that() {
+    let plane = Plane::lone(1, 1);
+    plane.assert_refuses("checkpoint", "not inside a job");
+    let job =
+        plane.submit("--min-runtime 0 --resumable", &format!("{} checkpoint; {HOLD}", env!("CARGO_BIN_EXE_slotwise")));
+    plane.started(job, 1);
+    assert!(plane.job(job)["attempts"][0]["saved_at"].is_string());
+    plane.run("run -- true");
+    let row = &plane.json("usage")["rows"][0];
+    let [held, goodput] = ["gpu_hours", "goodput_gpu_hours"].map(|figure| row[figure].as_f64().unwrap());
+    assert!(0.0 < goodput && goodput < held, "{row}");
+}

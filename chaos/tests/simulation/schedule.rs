@@ -10,7 +10,7 @@ use slotwise_chaos::{
 };
 use slotwise_local::stand_in::{Failure, StandIn};
 use slotwise_model::{Assignments, Fault, JobSpec, Manifest, NodeName, Policy, Report, ServiceSpec, Span, Timestamp};
-use slotwise_scheduler::{Planner, Predictions};
+use slotwise_scheduler::{Inquiry, Planner, Predictions};
 use slotwise_state::{
     Author, Command, Job, Outcome, Presence, Submission, Target,
     testing::{AGENT, World, job, node, parse, user},
@@ -75,9 +75,11 @@ pub fn play(seed: u64) -> History {
         play.advance();
     }
     let (settled, jobs) = (play.is_at_rest(), play.world.state.jobs());
-    let failures = Vec::from_iter(
-        (!settled).then(|| format!("jobs never ended: {:?}", (play.world.state.pending(), play.world.state.running()))),
-    );
+    let inquiry =
+        Inquiry { state: &play.world.state, predicted: &Predictions::default(), plans: &[], now: play.world.now };
+    let unfinished = jobs.values().filter(|job| !job.state.has_ended());
+    let mut failures = Vec::from_iter(unfinished.map(|job| inquiry.explain(job.id).unwrap().sentences.join(" ")));
+    failures.extend((!settled).then(|| "it never came to rest".into()));
     History { settled, failures, told: Some(jobs.iter().map(|(&id, job)| (id, tell(job))).collect()), ..play.history }
 }
 
@@ -261,7 +263,8 @@ impl Play {
         );
         if leader.planned.0 != state.revision() || leader.planned.1 <= now {
             let plan = leader.planner.plan(&state, &parse("main"), &Predictions::default(), now);
-            leader.planned = (state.revision(), plan.wake_at);
+            // A real planner hears when its proposal is lost, and plans again.
+leader.planned = (state.revision(), if plan.decisions.is_empty() { plan.wake_at } else { now + STEP + STEP });
             commands.extend((!plan.decisions.is_empty()).then_some(Command::Decide(plan.decisions)));
         }
         commands.into_iter().for_each(|command| self.propose(command));

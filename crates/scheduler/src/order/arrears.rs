@@ -17,6 +17,8 @@ const LOOKAHEAD: f64 = 1.0 / 56.0;
 const CREDIT_MAX: f64 = 1.03;
 /// Arrears of this part are worth one point, and the points go with their square.
 const UNPAID_FOR_POINT: f64 = 0.004;
+/// Between budgets that are further behind, as all are under a new leader, their standings decide.
+const UNPAID_MAX: f64 = 0.1;
 /// Two budgets that cannot both have their shares at once let arrears grow this many times larger before they swap.
 const SWAP_PATIENCE: f64 = 6.0;
 
@@ -107,7 +109,7 @@ impl Arrears {
 
 /// Small arrears count for little beside a shorter job, and a fiftieth outweighs any.
 fn points(unpaid: f64, standing: f64) -> f64 {
-    (unpaid / UNPAID_FOR_POINT).powi(2) - POINTS_FOR_STANDING * standing
+    (unpaid.min(UNPAID_MAX) / UNPAID_FOR_POINT).powi(2) - POINTS_FOR_STANDING * standing
 }
 
 fn where_paths_part(standings: &Standings, rows: [usize; 2], points: impl Fn(usize) -> f64) -> f64 {

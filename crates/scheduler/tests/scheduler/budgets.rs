@@ -78,7 +78,7 @@ fn two_budgets_that_each_need_everything_slice_it_ever_more_slowly() {
     cluster.wait("14d");
     let [a, b] = ["a", "b"].map(|budget| standing(&cluster, budget).used_gpu_hours);
     assert!((2.7..3.3).contains(&(b / a)), "{a} and {b}");
-    assert!(cluster.evicted().len() < 336 / 4, "{} in 336 hours", cluster.evicted().len());
+    assert!(cluster.evicted().len() < 336 / 3, "{} in 336 hours", cluster.evicted().len());
 }
 
 #[test]

@@ -45,13 +45,14 @@ fn busy_behind_a_reservation_a_priority_an_earlier_job_and_another_users_turn() 
     cluster.explains(
         last,
         expect![[r#"
-        Job 6 waits: GPUs are busy: it needs 8, with 0 free.
-        It is behind 4 jobs.
-        Job 2 of ann goes first, by a reservation.
-        Job 3 of ann goes first, by priority: 8 against 5.
-        Job 4 of ann and 1 more go first, by an earlier place in line.
-        By time limits and estimates it should start in 6h, on n0.
-    "#]],
+            Job 6 waits: GPUs are busy: it needs 8, with 0 free.
+            It is behind 4 jobs.
+            Job 2 of ann goes first, by a reservation.
+            Job 3 of ann goes first, by priority: 8 against 5.
+            Job 4 of ann and 1 more go first, by an earlier place in line.
+            By time limits and estimates it should start in 6h, on n0.
+            Other jobs come and go, so expect a wait of 36m to 1d.
+        "#]],
     );
 
     let mut cluster = full_for("2h");
@@ -60,11 +61,12 @@ fn busy_behind_a_reservation_a_priority_an_earlier_job_and_another_users_turn() 
     cluster.explains(
         ours,
         expect![[r#"
-        Job 2 waits: GPUs are busy: it needs 1, with 0 free.
-        It is behind 1 job.
-        Job 3 of bob goes first, since users take turns at equal priority.
-        By time limits and estimates it should start in 2h, on n0.
-    "#]],
+            Job 2 waits: GPUs are busy: it needs 1, with 0 free.
+            It is behind 1 job.
+            Job 3 of bob goes first, since users take turns at equal priority.
+            By time limits and estimates it should start in 2h, on n0.
+            Other jobs come and go, so expect a wait of 12m to 8h.
+        "#]],
     );
 }
 
@@ -78,12 +80,13 @@ fn behind_an_old_job_and_a_debug_job() {
     cluster.explains(
         ours,
         expect![[r#"
-        Job 4 waits: GPUs are busy: it needs 1, with 0 free.
-        It is behind 2 jobs.
-        Job 3 of ann goes first, by a contract short enough to skip the line.
-        Job 2 of ann goes first, by a wait that outweighs priority.
-        By time limits and estimates it should start in 23h, on n0.
-    "#]],
+            Job 4 waits: GPUs are busy: it needs 1, with 0 free.
+            It is behind 2 jobs.
+            Job 3 of ann goes first, by a contract short enough to skip the line.
+            Job 2 of ann goes first, by a wait that outweighs priority.
+            By time limits and estimates it should start in 23h, on n0.
+            Other jobs come and go, so expect a wait of 2h18m to 3d20h.
+        "#]],
     );
 }
 
@@ -98,20 +101,22 @@ fn behind_a_budget_that_has_used_less_and_behind_all_who_pay() {
     cluster.explains(
         ours,
         expect![[r#"
-        Job 2 waits: GPUs are busy: it needs 1, with 0 free.
-        It is behind 1 job.
-        Job 3 of bob goes first, by use over share: 0.000 for budget speech, against 0.312 for lab.
-        By time limits and estimates it should start in 3h, on n0.
-    "#]],
+            Job 2 waits: GPUs are busy: it needs 1, with 0 free.
+            It is behind 1 job.
+            Job 3 of bob goes first, by use over share: 0.000 for budget speech, against 0.312 for lab.
+            By time limits and estimates it should start in 3h, on n0.
+            Other jobs come and go, so expect a wait of 18m to 12h.
+        "#]],
     );
     cluster.explains(
         free,
         expect![[r#"
-        Job 4 waits: GPUs are busy: it needs 1, with 0 free.
-        It is behind 2 jobs.
-        Job 3 of bob and 1 more go first, since work that is charged goes before work that is free.
-        At a rough guess it starts in 4h.
-    "#]],
+            Job 4 waits: GPUs are busy: it needs 1, with 0 free.
+            It is behind 2 jobs.
+            Job 3 of bob and 1 more go first, since work that is charged goes before work that is free.
+            At a rough guess it starts in 4h.
+            Other jobs come and go, so expect a wait of 24m to 16h.
+        "#]],
     );
 }
 
@@ -151,12 +156,13 @@ fn held_for_a_reservation_with_a_shorter_contract_as_the_cure() {
     cluster.explains(
         ours,
         expect![[r#"
-        Job 3 waits: the free GPUs are reserved for job 2; a shorter --time-limit or --min-runtime may fit before it.
-        It is behind 1 job.
-        Job 2 of ann goes first, by a reservation.
-        By time limits and estimates it should start in 9h, on n0.
-        With --min-runtime 2h it would start now, and could be preempted after that long.
-    "#]],
+            Job 3 waits: the free GPUs are reserved for job 2; a shorter --time-limit or --min-runtime may fit before it.
+            It is behind 1 job.
+            Job 2 of ann goes first, by a reservation.
+            By time limits and estimates it should start in 9h, on n0.
+            Other jobs come and go, so expect a wait of 54m to 1d12h.
+            With --min-runtime 2h it would start now, and could be preempted after that long.
+        "#]],
     );
 }
 
@@ -367,6 +373,7 @@ fn kept_out_by_maintenance_and_by_a_pause() {
         Job 1 waits: maintenance window at-3h is from 1970-01-01T03:00:00.000Z until 1970-01-01T05:00:00.000Z; only a --time-limit or --min-runtime that ends before it fits.
         No waiting job is ahead of it.
         By time limits and estimates it should start in 5h.
+        Other jobs come and go, so expect a wait of 30m to 20h.
         With --min-runtime 2h it would start now, and could be preempted after that long.
     "#]]);
     cluster.run(Command::Pause { cluster: parse("main"), reason: "storage".into() });

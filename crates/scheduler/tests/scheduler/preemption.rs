@@ -150,3 +150,16 @@ fn a_wide_job_moves_a_narrow_one_that_has_somewhere_to_go() {
         assert_eq!((cluster.first_start(wide), cluster.is_running(narrow)), (room.then(|| at("30m")), true));
     }
 }
+
+#[test]
+fn of_equal_victims_the_one_that_has_just_saved_goes() {
+    for saver in 0..3 {
+        let mut cluster = Cluster::new(1, 3);
+        let jobs = cluster.submit_many(3, gpus(1).protected("1h"));
+        cluster.wait("5h");
+        let attempt = slotwise_model::AttemptId { job: jobs[saver], number: 1 };
+        cluster.run(slotwise_state::Command::Checkpoint { attempt, loaded: false });
+        cluster.submit(gpus(1).protected("5m"));
+        assert_eq!(cluster.evicted_jobs(), [jobs[saver]]);
+    }
+}

@@ -1,5 +1,5 @@
 use slotwise_model::{Span, Timestamp};
-use slotwise_sim::{Ending, Estimates, Job, Schedule, Strategy, Workload, simulate, simulated_node};
+use slotwise_sim::{Ending, Estimates, Failures, Job, Schedule, Strategy, Workload, simulate, simulated_node};
 use slotwise_state::testing::parse;
 
 use crate::workloads::{add_jobs, add_service, at, cluster, run, service, with_budgets};
@@ -82,4 +82,34 @@ fn habits_predict_starts_that_limits_miss() {
     let [none, learned, perfect] = [Estimates::None, Estimates::Learned, Estimates::Perfect]
         .map(|estimates| run(&Workload { estimates, ..workload.clone() }).figures.start_error_p90_s.unwrap());
     assert!(none == 10 * 3600 && learned < 1800 && perfect < 1800, "{none} {learned} {perfect}");
+}
+
+#[test]
+fn the_tuned_rival_lends_the_trough_and_lets_only_free_jobs_be_preempted_by_others() {
+    let figures = simulate(&mixed(), Strategy::Tuned, |_| ()).unwrap().figures;
+    assert!(figures.utilization > figures.peak_reservation_ceiling && figures.demand_served > Some(0.97));
+
+    let mut workload = cluster(2, "10h");
+    let protected =
+        |id, submit, span| Job { min_runtime: Some(parse(span)), ..Job::new(id, at(submit), 8, parse("8h")) };
+    workload.jobs = vec![
+        protected("funded", "0", "1h"),
+        protected("free", "0", "0"),
+        protected("a", "2h", "5m"),
+        protected("b", "2h", "5m"),
+    ];
+    let endings =
+        |policy| [0, 1].map(|job| simulate(&workload, policy, |_| ()).unwrap().schedule.jobs[job][0].ended_by);
+    assert_eq!(endings(Strategy::Tuned), [Ending::Finished, Ending::Preempted]);
+}
+
+#[test]
+fn failing_nodes_cost_goodput_and_frequent_checkpoints_win_it_back() {
+    let figures = |checkpoint_every| {
+        let failures = Failures { every: parse("1d"), repair: parse("1h"), checkpoint_every: parse(checkpoint_every) };
+        run(&Workload { failures: Some(failures), ..mixed() }).figures
+    };
+    let (sound, often, seldom) = (run(&mixed()).figures, figures("5m"), figures("1d"));
+    assert!(sound.failed_attempts == 0 && often.failed_attempts > 10);
+    assert!(seldom.goodput < often.goodput && often.goodput < sound.goodput, "{seldom:?} {often:?} {sound:?}");
 }

@@ -17,7 +17,7 @@ fn the_policies_are_set_side_by_side() {
         (&"horizon".into(), &3600.into())
     );
     assert!(folder.read("out.csv").ends_with("c,1,0,0 1 2 3,7200,9000,finished\n"));
-    assert!(folder.run("simulate w.toml --compare").0.replace(' ', "").contains("FIGUREHORIZONBACKFILLFIFO"));
+    assert!(folder.run("simulate w.toml --compare").0.replace(' ', "").contains("FIGUREHORIZONTUNEDBACKFILLFIFO"));
 }
 
 #[test]
@@ -32,7 +32,7 @@ fn the_report_stands_alone_and_keeps_text_as_text() {
     folder.run("simulate <b>&.toml --compare --report r.html");
     let page = folder.read("r.html");
     assert!(page.contains("<h1>&lt;b&gt;&amp;</h1>") && !page.contains("<script") && !page.contains("://"));
-    assert_eq!(page.matches("<svg").count(), 6);
+    assert_eq!(page.matches("<svg").count(), 8);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! What becomes of a job.
 
-use slotwise_model::{Exit, JobSpec, JobState, Span, Timestamp};
+use slotwise_model::{AttemptId, Exit, JobId, JobSpec, JobState, Span, Timestamp};
 use slotwise_state::{
     Command, Decision, Refusal,
     testing::{World, block, job, node, user},
@@ -74,4 +74,36 @@ fn a_job_that_keeps_vanishing_at_once_is_not_requeued_for_ever() {
         world.exit(&node(0), world.job(id).current().unwrap().id, Exit::Vanished);
     }
     assert_eq!(world.job(id).state, JobState::Failed);
+}
+
+#[test]
+fn lost_work_is_what_came_after_the_last_checkpoint_and_before_the_next_was_loaded() {
+    // An attempt runs for an hour, is preempted, and takes 6 minutes to leave.
+    for (resumable, saves_after_mins, lost_mins) in [(false, None, 66.0), (true, None, 6.0), (true, Some(45), 21.0)] {
+        let mut world = World::current(1, 1);
+        let lost = |world: &World| {
+            let (ledger, job) = (world.state.ledger(), world.job(JobId(1)));
+            (60.0 * ledger.lost_hours(&job.attempts[0].account, Timestamp::EPOCH, world.now)).round()
+        };
+        let (attempt, next) = (world.start(free(resumable), &[block(0, 0, 1)]), world.submit(job(1, 1)));
+        world.wait(Span::from_mins(saves_after_mins.unwrap_or(0)));
+        saves_after_mins.iter().for_each(|_| drop(world.run(Command::Checkpoint { attempt, loaded: false })));
+        world.wait(Span::from_mins(60 - saves_after_mins.unwrap_or(0)));
+        world.decide(Decision::Start { job: next, blocks: vec![block(0, 0, 1)], evict: vec![attempt] }).unwrap();
+        world.run(Command::Cancel { jobs: vec![next] });
+        world.wait(Span::from_mins(6));
+        world.exit(&node(0), attempt, Exit::Stopped { code: 143 });
+        assert_eq!(lost(&world), lost_mins);
+
+        if resumable {
+            world
+                .decide(Decision::Start { job: attempt.job, blocks: vec![block(0, 0, 1)], evict: Vec::new() })
+                .unwrap();
+            for _ in 0..2 {
+                world.wait(Span::from_mins(3));
+                world.run(Command::Checkpoint { attempt: AttemptId { number: 2, ..attempt }, loaded: true });
+            }
+            assert_eq!(lost(&world), lost_mins + 3.0);
+        }
+    }
 }

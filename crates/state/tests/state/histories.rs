@@ -127,6 +127,7 @@ pub fn command(state: &State, dice @ [kind, a, b, c, d, e]: Dice) -> Command {
         32..=34 => Command::Release { jobs: vec![[any_job, any_submission][c % 2]] },
         35..=37 => Command::Tick { leading_since: Timestamp::EPOCH },
         40 if !held.is_empty() => Command::Requeue { attempt: held[0], held: c % 3 == 0 },
+        41 if !held.is_empty() && d % 2 == 0 => Command::Checkpoint { attempt: held[0], loaded: c % 3 == 0 },
         38..=39 => {
             Command::Adopt { found: here.map_or(Vec::new(), |node| orphans(state, node, dice)), node: on, agent }
         }
