@@ -2,7 +2,9 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use slotwise_model::{BudgetPath, ClusterName, JobId, NodeName, ServiceName, Span, Timestamp, UserName};
+use slotwise_model::{
+    BudgetPath, ClusterName, ExpectedDemand, JobId, NodeName, ServiceName, Span, Timestamp, UserName,
+};
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Service {
@@ -11,7 +13,9 @@ pub struct Service {
     pub cluster: ClusterName,
     pub budget: Option<BudgetPath>,
     pub revision: u32,
+    /// On each of its nodes.
     pub gpus_per_replica: u32,
+    pub nodes_per_replica: u32,
     pub min_replicas: u32,
     pub max_replicas: u32,
     /// Those that hold or are about to hold GPUs, whether warming, ready or stopping.
@@ -19,11 +23,55 @@ pub struct Service {
     pub ready: usize,
     /// Unset while the signal is missing.
     pub demand_gpus: Option<f64>,
+    /// The highest demand of the last day.
+    pub peak_gpus: Option<f64>,
     /// The highest upper quantile of the next day.
     pub forecast_peak_gpus: Option<f64>,
     /// Why demand cannot be scraped, or why a replica failed.
     pub error: Option<String>,
     pub endpoints: Vec<Endpoint>,
+    pub expected: Vec<ExpectedDemand>,
+    /// In the last week: the time with fewer GPUs ready than its demand.
+    pub short_for: Span,
+    /// In the last week: what other work used of the GPUs that its `max_replicas` would have reserved.
+    pub lent_gpu_hours: f64,
+    pub rollout: Rollout,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Rollout {
+    pub state: RolloutState,
+    /// Ready replicas of the latest revision.
+    pub updated: usize,
+    /// Replicas of any other.
+    pub outdated: usize,
+    /// What it waits for, or why it failed.
+    pub reason: Option<String>,
+    /// Where to try the new version, while the rollout is paused.
+    pub canary: Option<Endpoint>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum RolloutState {
+    Trying,
+    Paused,
+    Updating,
+    Done,
+    Failed,
+}
+
+impl std::fmt::Display for RolloutState {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AtRevision {
+    /// The service's, as the caller last saw it. So the call can be repeated.
+    pub revision: u32,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -5,7 +5,7 @@
 
 use slotwise_codec::{Conversion, Record, convert};
 use slotwise_model::Fault;
-use slotwise_state::{DrainReason, Entry, HoldReason, Subject};
+use slotwise_state::{Block, DrainReason, Entry, HoldReason, Subject};
 
 use crate::records::{Bootstrap, Header, LogEntry, Snapshot};
 
@@ -15,8 +15,13 @@ pub(crate) static LOG_ENTRY: Record<LogEntry> = Record::new("LogEntry", &[]);
 pub(crate) static HEADER: Record<Header> = Record::new("Header", &[]);
 pub(crate) static BOOTSTRAP: Record<Bootstrap> = Record::new("Bootstrap", &[]);
 
-/// Version 1 stored these as sentences.
 const CONVERSIONS: &[Conversion] = &[
+    Conversion {
+        until: 1,
+        place: "Decision.AddReplica.blocks",
+        convert: |old| convert(old, |one: Block| Some(vec![one])),
+    },
+    // Version 1 stored these as sentences.
     Conversion { until: 1, place: "DrainReason", convert: |old| convert(old, drain_reason) },
     Conversion { until: 1, place: "HoldReason", convert: |old| convert(old, hold_reason) },
     Conversion { until: 1, place: "Subject", convert: |old| convert(old, subject) },

@@ -5,7 +5,7 @@ use std::{
     collections::BTreeMap,
     ffi::OsString,
     fs::{self, File},
-    net::{TcpListener, UdpSocket},
+    net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket},
     os::unix::process::ExitStatusExt,
     path::{Path, PathBuf},
     process::Stdio,
@@ -48,7 +48,7 @@ pub struct Layout {
 struct Memory {
     version: u32,
     token: Token,
-    /// Of each replica's API, then of each one's RPC, and then of each agent.
+    /// Of each replica's API, then of each one's RPC, then of each agent, and then of the gateway.
     ports: Vec<u16>,
 }
 
@@ -87,7 +87,7 @@ impl Sandbox {
             true => Document::toml(&path)?.parse()?,
             false => Memory { version: 1, token: found(&folder)?, ports: Vec::new() },
         };
-        let (ports, reserved) = free_ports(&memory.ports, 2 * REPLICAS + layout.nodes)?;
+        let (ports, reserved) = free_ports(&memory.ports, 2 * REPLICAS + layout.nodes + 1)?;
         memory.ports = ports;
         write_private(&path, &toml::to_string(&memory)?)?;
         let names = (0..REPLICAS).map(replica_name).chain((0..layout.nodes).map(node_name));
@@ -182,6 +182,10 @@ impl Sandbox {
 
     pub fn home(&self, name: &str) -> PathBuf {
         self.folder.join(name)
+    }
+
+    pub fn gateway_address(&self) -> SocketAddr {
+        (Ipv4Addr::LOCALHOST, self.memory.ports[2 * REPLICAS + self.layout.nodes]).into()
     }
 
     pub fn rpc_address(&self, replica: usize) -> String {

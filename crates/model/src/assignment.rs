@@ -75,6 +75,8 @@ pub struct Serving {
     pub readiness_path: Option<String>,
     pub withdrawal: Span,
     pub scrape: Option<Scrape>,
+    /// After `withdrawal`, it is left to finish its requests for up to this long.
+    pub drain_timeout: Span,
 }
 
 /// An attempt as its node has it on record, for a control plane that has been restored from a backup.
@@ -167,8 +169,18 @@ impl Report {
 }
 
 impl Launch {
+    /// Each attempt owns this many consecutive ports: Triton, for one, listens on three.
+    pub const PORTS: u16 = 4;
+
     pub fn has_command(&self) -> bool {
         self.program.runs == Runs::OnEveryNode || (self.program.runs == Runs::OnFirstNode && self.rank == 0)
+    }
+
+    /// For its ranks to meet at. A service's replica serves at its first port, and may have its metrics at another.
+    pub fn master_port(&self) -> u16 {
+        let Some(serving) = &self.serving else { return self.port };
+        let last = Self::PORTS - 1;
+        self.port + last - u16::from(serving.scrape.as_ref().is_some_and(|scrape| scrape.port_offset == last))
     }
 
     /// With `{port}` filled in for a service's replica, and [`JOB_DIR`] for a job with a script.

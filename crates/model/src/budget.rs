@@ -28,6 +28,8 @@ pub struct BudgetSpec {
     pub max_gpus_per_user: Option<u32>,
     pub max_queued_per_user: Option<u32>,
     pub max_priority: Option<Priority>,
+    /// Lets members run services here and below, whose `max_replicas` come to this many GPUs. An operator sets it.
+    pub max_service_gpus: Option<u32>,
 }
 
 impl BudgetSpec {
@@ -42,6 +44,7 @@ impl BudgetSpec {
             max_gpus_per_user: None,
             max_queued_per_user: None,
             max_priority: None,
+            max_service_gpus: None,
         }
     }
 

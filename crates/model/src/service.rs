@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BudgetPath, ClusterName, Cpus, Environment, GpuType, Image, Memory, Priority, Program, ServiceName, Shape, Span,
+    BudgetPath, ClusterName, Cpus, Environment, GpuType, Image, Memory, Preset, Priority, Program, Scrape, ServiceName,
+    Shape, Span, Timestamp,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -23,6 +24,7 @@ pub struct ServiceSpec {
     pub env: Environment,
     pub cluster: Option<ClusterName>,
     pub budget: Option<BudgetPath>,
+    /// On each of its nodes.
     #[serde(default = "one")]
     pub gpus_per_replica: u32,
     #[serde(default)]
@@ -60,77 +62,29 @@ pub struct ServiceSpec {
     /// The period of the demand's daily cycle. A demonstration shortens it.
     #[serde(default = "default_day")]
     pub day: Span,
-}
-
-/// How to read demand from a replica's own Prometheus metrics.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Scrape {
-    pub preset: Option<Preset>,
-    /// The requests, running and waiting, that one replica should carry.
-    pub requests_per_replica: f64,
-    /// Gauges of requests running and waiting, in place of the preset's.
-    pub running: Option<String>,
-    pub waiting: Option<String>,
-    /// A counter of finished requests, in place of the preset's.
-    pub finished: Option<String>,
-    /// How long a request takes. Where there is no `running` gauge, this turns the rate of `finished` into one.
-    pub request_time: Option<Span>,
-    #[serde(default = "default_metrics_path")]
-    pub path: String,
-    /// Added to the replica's port, for a server that serves its metrics on another.
+    /// The command runs on each, and the first serves. Unset is 1.
+    pub nodes_per_replica: Option<u32>,
+    /// After `withdrawal`, a scraped replica has this long to finish its requests.
+    #[serde(default = "default_drain_timeout")]
+    pub drain_timeout: Span,
+    /// How long demand stays low before replicas go. Unset is half a step of its history.
+    pub scale_down_delay: Option<Span>,
+    /// From the start of a new version's first replica until it has to be ready. With 0, no version is tried first.
+    #[serde(default = "default_rollout_timeout")]
+    pub rollout_timeout: Span,
+    /// Whether a rollout then waits for its owner to promote it.
     #[serde(default)]
-    pub port_offset: u16,
+    pub canary: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Preset {
-    Vllm,
-    Sglang,
-    Tgi,
-    Triton,
-}
-
-impl Preset {
-    /// The server's gauges of requests running and waiting, and its counter of finished ones.
-    fn metrics(self) -> (Option<&'static str>, &'static str, &'static str) {
-        match self {
-            Self::Vllm => {
-                (Some("vllm:num_requests_running"), "vllm:num_requests_waiting", "vllm:request_success_total")
-            }
-            Self::Sglang => (Some("sglang:num_running_reqs"), "sglang:num_queue_reqs", "sglang:num_requests_total"),
-            Self::Tgi => (Some("tgi_batch_current_size"), "tgi_queue_size", "tgi_request_success"),
-            Self::Triton => (None, "nv_inference_pending_request_count", "nv_inference_request_success"),
-        }
-    }
-}
-
-impl Scrape {
-    pub fn of(preset: Preset, requests_per_replica: f64) -> Self {
-        Self {
-            preset: Some(preset),
-            requests_per_replica,
-            running: None,
-            waiting: None,
-            finished: None,
-            request_time: None,
-            path: default_metrics_path(),
-            port_offset: 0,
-        }
-    }
-
-    pub fn running(&self) -> Option<&str> {
-        self.running.as_deref().or(self.preset.and_then(|preset| preset.metrics().0))
-    }
-
-    pub fn waiting(&self) -> Option<&str> {
-        self.waiting.as_deref().or(self.preset.map(|preset| preset.metrics().1))
-    }
-
-    pub fn finished(&self) -> Option<&str> {
-        self.finished.as_deref().or(self.preset.map(|preset| preset.metrics().2))
-    }
+/// Demand that an owner knows is coming, such as a launch.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ExpectedDemand {
+    pub from: Timestamp,
+    pub until: Timestamp,
+    /// In all, with its usual demand.
+    pub gpus: f32,
 }
 
 impl ServiceSpec {
@@ -163,6 +117,11 @@ impl ServiceSpec {
             scrape: None,
             demand: None,
             day: default_day(),
+            nodes_per_replica: None,
+            drain_timeout: default_drain_timeout(),
+            scale_down_delay: None,
+            rollout_timeout: default_rollout_timeout(),
+            canary: false,
         }
     }
 
@@ -175,15 +134,34 @@ impl ServiceSpec {
         }
     }
 
+    pub fn nodes(&self) -> u32 {
+        self.nodes_per_replica.unwrap_or(1)
+    }
+
+    /// Of one replica, over all its nodes.
+    pub fn replica_gpus(&self) -> u32 {
+        self.gpus_per_replica.saturating_mul(self.nodes())
+    }
+
+    /// The longest from leaving the endpoint list until SIGTERM.
+    pub fn time_to_withdraw(&self) -> Span {
+        self.withdrawal + self.scrape.as_ref().map_or(Span::ZERO, |_| self.drain_timeout)
+    }
+
+    pub fn scale_down_delay(&self) -> Span {
+        self.scale_down_delay.unwrap_or(Span::from_millis(self.history_step().as_millis() / 2))
+    }
+
     /// Of one replica.
     pub fn shape(&self) -> Shape {
-        let gpu_types = self.gpu_types.clone();
+        let (gpu_types, preset) = (self.gpu_types.clone(), self.scrape.as_ref().and_then(|scrape| scrape.preset));
         Shape {
-            nodes: 1,
+            nodes: self.nodes(),
             gpus: self.gpus_per_replica,
             cpus: self.cpus,
             memory: self.memory,
             gpu_types,
+            protocol: if self.nodes() > 1 || preset == Some(Preset::LlamaCpp) { 2 } else { 0 },
             ..Shape::default()
         }
     }
@@ -222,14 +200,19 @@ fn default_withdrawal() -> Span {
     Span::from_secs(10)
 }
 
+fn default_drain_timeout() -> Span {
+    Span::from_mins(10)
+}
+
+/// A large model's first start includes its download.
+fn default_rollout_timeout() -> Span {
+    Span::from_mins(30)
+}
+
 fn default_grace() -> Span {
     Span::from_secs(30)
 }
 
 fn default_day() -> Span {
     Span::from_days(1)
-}
-
-fn default_metrics_path() -> String {
-    "/metrics".into()
 }

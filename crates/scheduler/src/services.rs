@@ -3,3 +3,4 @@
 pub(crate) mod headroom;
 pub(crate) mod need;
 pub(crate) mod scaling;
+pub(crate) mod target;

@@ -43,6 +43,7 @@ export function page() {
         `${service.ready} of ${service.replicas} replicas ready (${service.min_replicas} to ${service.max_replicas} allowed)`,
         service.demand_gpus === null ? "no signal of demand" : `demand ${figure(service.demand_gpus)} GPUs`,
         `forecast peak ${figure(service.forecast_peak_gpus)}`,
+        `this week short of demand for ${service.short_for}, and ${figure(service.lent_gpu_hours)} GPU-hours lent`,
         `cluster ${service.cluster}`,
       ];
       return h(
@@ -50,6 +51,15 @@ export function page() {
         { className: "card" },
         h("div", { className: "heading" }, h("h2", {}, service.name), legend(CURVES)),
         h("p", { className: "quiet" }, facts.join(" · ")),
+        service.rollout.reason &&
+          h(
+            "p",
+            { className: service.rollout.state === "failed" ? "alarm" : "quiet" },
+            `Rollout ${service.rollout.state}: ${service.rollout.reason}`,
+          ),
+        ...service.expected.map(({ from, until, gpus }) =>
+          h("p", { className: "quiet" }, `${figure(gpus)} GPUs are expected from ${from} until ${until}`)
+        ),
         service.error && h("p", { className: "alarm" }, service.error),
         chart(curves(forecast), { ...frame, width: cardWidth() }),
       );

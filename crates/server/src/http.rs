@@ -22,6 +22,7 @@ pub(crate) mod output;
 pub(crate) mod parameters;
 pub(crate) mod predictions;
 pub(crate) mod queue;
+mod rollouts;
 pub(crate) mod routes;
 pub(crate) mod services;
 pub(crate) mod throttle;

@@ -11,6 +11,7 @@
 pub(crate) mod change_notifier;
 pub(crate) mod contacts;
 pub(crate) mod deadlines;
+pub(crate) mod delivery;
 pub(crate) mod demand;
 pub(crate) mod estimator;
 pub(crate) mod fencer;

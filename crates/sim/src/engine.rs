@@ -309,6 +309,9 @@ impl<'a> Engine<'a> {
                 let service = services.iter().position(|spec| spec.name == *name).expect("the workload made it");
                 self.owners.insert(id, Owner::Replica { service, run: self.schedule.services[service].len() });
                 self.schedule.services[service].push(run);
+                if attempt.ranks.len() > 1 {
+                    self.report(attempt.id, Observed::Running { ready: false });
+                }
                 self.events.push(Reverse((self.now + services[service].warmup, attempt.id, Event::Ready)));
             } else if let Owner::Job(index) = self.owners[&id] {
                 let end = self.now + self.time_needed(index, self.schedule.jobs[index].len());

@@ -107,7 +107,7 @@ impl Figures {
         let asked: f64 = services.iter().map(|service| service.asked_gpu_hours).sum();
         let served: f64 = services.iter().map(|service| service.served_gpu_hours).sum();
         let peak: f64 =
-            workload.services().map(|(spec, _)| f64::from(spec.max_replicas) * f64::from(spec.gpus_per_replica)).sum();
+            workload.services().map(|(spec, _)| f64::from(spec.max_replicas) * f64::from(spec.replica_gpus())).sum();
 
         let budgets: Vec<_> =
             workload.manifest.budgets.iter().map(|spec| BudgetDelivery::of(workload, schedule, spec)).collect();

@@ -7,7 +7,7 @@ use slotwise_model::{ClusterName, JobId, NodeName, Span};
 
 use crate::{
     admin::{agent, audit, backup, init, join, replica, server, token},
-    fleet::{apply, budgets, dashboard, doctor, maintenance, nodes, services, status, usage},
+    fleet::{apply, budgets, dashboard, doctor, gateway, maintenance, nodes, rollout, services, status, usage},
     jobs::{attach, change, checkpoint, events, exec, explain, list, logs, run, show, slurm, submit, wait},
     offline::{estimate, forecast, import, plan, simulate},
     terminal::{self, Format},
@@ -81,7 +81,12 @@ pub enum Command {
     Audit(audit::Args),
     /// List services, with their replicas and demand
     Services(Format),
-    /// Tell a service its demand, now or in the past
+    /// Follow, promote or undo the rollout of a service
+    #[command(subcommand)]
+    Rollout(rollout::Command),
+    /// Serve every service at one address, with Traefik
+    Gateway(gateway::Args),
+    /// Tell a service its demand: now, in the past, or to come
     Demand(services::DemandArgs),
     /// Forecast the next day of demand from its history
     Forecast(forecast::Args),
@@ -197,6 +202,8 @@ impl Command {
             Self::Delete(target) => apply::delete(target),
             Self::Audit(args) => audit::run(args),
             Self::Services(format) => services::run(format),
+            Self::Rollout(command) => rollout::run(command),
+            Self::Gateway(args) => gateway::run(args),
             Self::Demand(args) => services::demand(args),
             Self::Forecast(args) => forecast::run(args),
             Self::Budgets(args) => budgets::run(args),

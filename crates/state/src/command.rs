@@ -4,12 +4,12 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use slotwise_model::{
-    AgentId, AttemptId, BudgetPath, ClusterName, ControlPlaneId, Digest, Environment, Fault, JobId, JobSpec, Manifest,
-    NodeName, NodeSpec, OrphanedAttempt, Priority, ReplicaName, Report, ServiceName, Span, Timestamp, TokenName,
-    UserName, WindowName,
+    AgentId, AttemptId, BudgetPath, ClusterName, ControlPlaneId, Digest, Environment, ExpectedDemand, Fault, JobId,
+    JobSpec, Manifest, NodeName, NodeSpec, OrphanedAttempt, Priority, ReplicaName, Report, ServiceName, Span,
+    Timestamp, TokenName, UserName, WindowName,
 };
 
-use crate::{Author, Block, Difference, Login, NewGrant, Refusal, Reservation, Window};
+use crate::{Author, Block, Delivery, Difference, Login, NewGrant, Refusal, Reservation, Window};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
@@ -166,6 +166,25 @@ pub enum Command {
         attempt: AttemptId,
         loaded: bool,
     },
+    /// Here and in the next, nothing happens unless the service is still at `revision`, so a retry is safe.
+    Promote {
+        service: ServiceName,
+        revision: u32,
+    },
+    Undo {
+        service: ServiceName,
+        revision: u32,
+    },
+    /// Replaces any that it overlaps.
+    Expect {
+        service: ServiceName,
+        demand: ExpectedDemand,
+    },
+    RecordDelivery {
+        service: ServiceName,
+        step: Timestamp,
+        delivery: Delivery,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -197,8 +216,10 @@ pub enum Decision {
     /// As `Start`, for a new replica of a service.
     AddReplica {
         service: ServiceName,
-        block: Block,
+        blocks: Vec<Block>,
         evict: Vec<AttemptId>,
+        /// It is the first of a new version.
+        is_trial: bool,
     },
     RemoveReplica {
         job: JobId,

@@ -3,7 +3,7 @@
 //! One list of deadlines serves both the leader, which proposes a tick when the first is due, and the tick itself.
 //! Whatever waits on an agent is timed from when the leader began to work, since no agent could be heard before.
 
-use slotwise_model::{AttemptId, ClusterName, JobId, NodeName, Span, Timestamp};
+use slotwise_model::{AttemptId, ClusterName, JobId, NodeName, ServiceName, Span, Timestamp};
 
 use crate::{Node, Outcome, Presence, State, StopCause};
 
@@ -25,6 +25,7 @@ enum Due {
     Forget,
     StartTime,
     Review,
+    TrialFails(ServiceName),
 }
 
 impl State {
@@ -53,6 +54,7 @@ impl State {
                 Due::Drain(node) => self.advance_drain(&node),
                 Due::Maintenance => self.advance_maintenance(),
                 Due::Forget => self.forget(),
+                Due::TrialFails(service) => self.fail_trial(&service),
                 Due::Review => self.review_suspicions(),
                 Due::StartTime => self.reach_start_times(),
             }
@@ -69,6 +71,7 @@ impl State {
             (self.next_review(), Due::Review),
         ];
         deadlines.extend(self.start_times_in_order.get_min().map(|&(at, _)| (at, Due::StartTime)));
+        deadlines.extend(self.trial_deadlines().map(|(at, service)| (at, Due::TrialFails(service.clone()))));
         for (&job, claim) in &self.claims {
             deadlines.extend(claim.not_before.map(|at| (at, Due::Restart(job))));
             deadlines.push((patience(claim.expected_at, start_timeout), Due::ClaimLapses(job)));

@@ -45,5 +45,5 @@ pub use nodes::{
     window::{Pause, Window},
 };
 pub use refusal::Refusal;
-pub use services::service::Service;
+pub use services::service::{Delivery, Service, Trial, TrialState, Version};
 pub use state::State;

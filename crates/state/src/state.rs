@@ -10,8 +10,8 @@ use slotwise_model::{
 };
 
 use crate::{
-    Array, Attempt, Budgets, Claim, Event, EventKind, Grant, Job, Ledger, Node, PastRun, Pause, Refusal, Reservation,
-    Service, Window,
+    Array, Attempt, Block, Budgets, Claim, Event, EventKind, Grant, Job, Ledger, Node, PastRun, Pause, Refusal,
+    Reservation, Service, Window,
     access::trail::AuditTrail,
     budgets::user_totals::UserTotals,
     jobs::suspicion::{ProgramKey, Suspicion},
@@ -184,6 +184,12 @@ impl State {
 
     pub fn claims(&self) -> &OrdMap<JobId, Claim> {
         &self.claims
+    }
+
+    /// Those that a job holds, or has claimed, by rank.
+    pub fn blocks_of<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = &'a Block> {
+        let held = job.current().into_iter().flat_map(|attempt| attempt.ranks.iter().map(|rank| &rank.block));
+        held.chain(self.claims.get(&job.id).into_iter().flat_map(|claim| &claim.blocks))
     }
 
     pub fn reservations(&self) -> &OrdMap<JobId, Reservation> {

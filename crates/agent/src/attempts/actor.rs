@@ -14,7 +14,7 @@ use crate::{
     attempts::{
         folder::{AttemptFolder, Ending, Shim},
         launcher::Launcher,
-        prober::{Probe, Prober, serving_of},
+        prober::{Probe, Prober, Subject},
         reconcile::{Found, Step, Wanted, reconcile},
     },
     node::message::{Seen, ToNode},
@@ -96,7 +96,13 @@ impl Actor for AttemptActor {
                 Step::Stop if matches!(self.wanted, Wanted::Assigned(Assignment { warns: true, .. })) => {
                     break self.shim.iter().for_each(|shim| shim.order_warning());
                 }
-                Step::Stop => break self.shim.iter().for_each(|shim| shim.order_stop()),
+                Step::Stop => {
+                    self.shim.iter().for_each(|shim| shim.order_stop());
+                    if self.probe.as_mut().is_some_and(|probe| std::mem::take(&mut probe.is_drained)) {
+                        self.shim.iter().for_each(|shim| shim.tell_idle());
+                    }
+                    break self.keep_probing();
+                }
                 Step::Forget => {
                     self.folder.remove()?;
                     self.node.send(ToNode::Forgotten(self.id));
@@ -166,8 +172,8 @@ impl AttemptActor {
             });
         }
         if self.shim.is_some() {
-            let Probe { ready, load } =
-                self.probe.clone().unwrap_or_else(|| Probe { ready: self.folder.was_ready(), load: None });
+            let Probe { ready, load, .. } =
+                self.probe.clone().unwrap_or_else(|| Probe { ready: self.folder.was_ready(), ..Probe::default() });
             self.report(Seen::Running { ready, load });
             return Ok(Found::Running);
         }
@@ -211,7 +217,7 @@ impl AttemptActor {
     }
 
     fn keep_probing(&mut self) {
-        if self.prober.is_none() && serving_of(&self.wanted).is_some() {
+        if self.prober.is_none() && Subject::of(&self.wanted, &self.folder).is_some() {
             let (mailbox, address, folder, own) =
                 (Mailbox::default(), self.launcher.address.clone(), self.folder.clone(), self.own.clone());
             mailbox.send(self.wanted.clone());

@@ -275,6 +275,7 @@ impl Shim {
     pub const STOP: u8 = b's';
     pub const KILL: u8 = b'k';
     pub const WARN: u8 = b'w';
+    pub const IDLE: u8 = b'i';
 
     /// Its steps get their warning signal now, and it is stopped when half of its grace has passed.
     pub fn order_warning(&self) {
@@ -283,6 +284,11 @@ impl Shim {
 
     pub fn order_stop(&self) {
         self.order(Self::STOP);
+    }
+
+    /// For a service's replica that is stopping: it has no request left to finish.
+    pub fn tell_idle(&self) {
+        self.order(Self::IDLE);
     }
 
     pub fn order_kill(&self) {

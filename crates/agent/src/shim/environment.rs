@@ -63,14 +63,14 @@ pub(crate) fn environment(intent: &Intent, user: &UnixUser, job_folder: &Path) -
     fixed.extend([
         ("PWD", launch.program.folder.clone()),
         ("MASTER_ADDR", launch.master_address.clone()),
-        ("MASTER_PORT", launch.port.to_string()),
+        ("MASTER_PORT", launch.master_port().to_string()),
         (JobAccess::FOLDER_VARIABLE, job_folder.display().to_string()),
     ]);
     // A launcher that runs on only some of the nodes would wait for the others.
     if launch.program.runs == Runs::OnEveryNode || launch.ranks == 1 {
         fixed.extend([
             ("PET_MASTER_ADDR", launch.master_address.clone()),
-            ("PET_MASTER_PORT", launch.port.to_string()),
+            ("PET_MASTER_PORT", launch.master_port().to_string()),
             ("PET_NNODES", launch.ranks.to_string()),
             ("PET_NODE_RANK", launch.rank.to_string()),
             ("NODE_RANK", launch.rank.to_string()),

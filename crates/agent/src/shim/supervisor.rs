@@ -49,6 +49,8 @@ pub(crate) struct Supervisor<'a> {
     /// Of an exit now.
     kind: Kind,
     warning: Option<Warning>,
+    /// From when load balancers send a service's replica nothing new.
+    withdrawn_at: Option<Instant>,
     stopping: Option<Stopping>,
     exit: Option<Exit>,
 }
@@ -56,7 +58,7 @@ pub(crate) struct Supervisor<'a> {
 impl<'a> Supervisor<'a> {
     pub fn new(intent: &'a Intent, child: Option<Pid>, steps: Arc<Steps>) -> Self {
         let (due, warning) = ((after(intent.launch.time_limit), TIMED_OUT, intent.launch.grace), intent.launch.warning);
-        Self { intent, child, steps, due, kind: FINISHED, warning, stopping: None, exit: None }
+        Self { intent, child, steps, due, kind: FINISHED, warning, withdrawn_at: None, stopping: None, exit: None }
     }
 
     pub async fn run(
@@ -126,12 +128,19 @@ impl<'a> Supervisor<'a> {
             (Shim::KILL, Some(stopping)) => return stopping.kill_within(Span::ZERO),
             (_, Some(_)) => return,
             (Shim::KILL, None) => (Span::ZERO, Span::ZERO),
+            (Shim::IDLE, None) if self.withdrawn_at.is_some_and(|at| at <= Instant::now()) => (Span::ZERO, self.due.2),
+            (Shim::IDLE, None) => return,
             (Shim::WARN, None) => {
                 self.warn();
                 let half = Span::from_millis(launch.grace.as_millis() / 2);
                 (half, half)
             }
-            (_, None) => (launch.serving.as_ref().map_or(Span::ZERO, |serving| serving.withdrawal), self.due.2),
+            (_, None) => {
+                let (withdrawal, drain) =
+                    launch.serving.as_ref().map(|it| (it.withdrawal, it.drain_timeout)).unwrap_or_default();
+                self.withdrawn_at.get_or_insert(after(withdrawal));
+                (withdrawal + drain, self.due.2)
+            }
         };
         if after(delay) < self.due.0 || order == Shim::KILL {
             self.due = (after(delay), STOPPED, grace);

@@ -68,6 +68,7 @@ pub struct Replica {
     pub service: usize,
     pub ready: bool,
     pub due_for_replacement: bool,
+    pub is_on_trial: bool,
 }
 
 impl Host {
@@ -204,6 +205,7 @@ impl Occupant {
             service: inputs.state.services().keys().position(|other| other == name).unwrap_or(usize::MAX),
             ready,
             due_for_replacement: inputs.state.is_due_for_replacement(job),
+            is_on_trial: inputs.state.is_on_trial(job),
         });
         let (terms, shape) = (Terms::of(job, attempt.number, inputs, standings), &job.spec.shape);
         Self {

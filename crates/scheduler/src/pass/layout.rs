@@ -113,8 +113,8 @@ impl<'a> Pass<'a> {
             let wanted = |step: usize| {
                 let within = need.ceiling.partition_point(|&(at, _)| at <= grid.start_of(step)) - 1;
                 let later = need.ceiling[within + 1..].iter().take_while(|&&(at, _)| at < grid.start_of(step + 1));
-                (later.fold(need.ceiling[within].1, |most, &(_, replicas)| most.max(replicas)) * need.shape.gpus)
-                    as usize
+                (later.fold(need.ceiling[within].1, |most, &(_, replicas)| most.max(replicas))
+                    * need.shape.total_gpus()) as usize
             };
             let holds = self.draft.hosts.iter().enumerate().map(|(node, host)| {
                 let own =

@@ -138,7 +138,7 @@ impl Pool {
         }
         changes.push((now, spare_now));
         for need in needs {
-            let (cells_each, mut before) = (i64::from(need.shape.gpus.div_ceil(self.cell_gpus)), 0);
+            let (cells_each, mut before) = (i64::from(need.shape.nodes * need.shape.gpus.div_ceil(self.cell_gpus)), 0);
             for &(at, replicas) in &need.ceiling {
                 changes.push((at, (before - i64::from(replicas)) * cells_each));
                 before = replicas.into();

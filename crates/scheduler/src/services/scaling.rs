@@ -1,8 +1,7 @@
-//! How many replicas each service needs, now and at most, and which to add and remove.
+//! Which replicas each service gains and loses, to meet its target.
 
 use std::cmp::Reverse;
 
-use slotwise_forecast::demand::{Forecast, Knowledge};
 use slotwise_model::{AttemptId, JobId, ServiceSpec, Span, Timestamp};
 use slotwise_state::{Decision, Presence, Service};
 
@@ -13,23 +12,22 @@ use crate::{
     },
     order::{preemption::PreemptionRight, terms::Terms},
     placement::request::Request,
-    services::{headroom::Headroom, need::Need},
+    services::{
+        headroom::Headroom,
+        need::Need,
+        target::{Sizing, Target},
+    },
 };
 
 /// A rollout runs at most one in this many more replicas than are needed.
 const SURGE_ONE_IN: u32 = 4;
-
-/// Between the two, a service is left as it is.
-struct Target {
-    at_least: u32,
-    at_most: u32,
-}
 
 /// One of a service's replicas that is not leaving.
 #[derive(Clone, Copy)]
 struct Member {
     host: usize,
     attempt: AttemptId,
+    gpus: u32,
     is_old: bool,
     /// Nothing is known of one on a silent node.
     is_heard: bool,
@@ -48,7 +46,10 @@ pub fn scale(draft: &mut Draft) -> Vec<Need> {
         .collect();
     let stake = |service: &Service| f64::from(service.spec.priority.get()) * service.spec.shortfall_penalty;
     services.sort_by(|(_, a), (_, b)| stake(b).total_cmp(&stake(a)));
-    services.into_iter().map(|(index, service)| Scaler { draft, index, service, spec: &service.spec }.run()).collect()
+    services
+        .into_iter()
+        .map(|(index, service)| Scaler { draft, index, service, spec: &service.spec, gained: 0 }.run())
+        .collect()
 }
 
 struct Scaler<'d, 'a> {
@@ -56,143 +57,88 @@ struct Scaler<'d, 'a> {
     index: usize,
     service: &'a Service,
     spec: &'a ServiceSpec,
+    /// GPUs, in this pass.
+    gained: u32,
 }
 
 impl Scaler<'_, '_> {
     fn run(mut self) -> Need {
-        let target = self.target();
-        let members = self.members();
+        let sizing = Sizing::new(self.draft.inputs, self.service);
+        let (target, members) = (sizing.target(self.draft), self.members());
         self.remove(&target, members.clone());
-        self.add(&target, &members);
-        Need { service: self.index, shape: self.spec.shape(), ceiling: self.ceiling(&target) }
-    }
-
-    fn replicas_for(&self, gpus: f64) -> u32 {
-        let replicas = gpus * (1.0 + self.spec.headroom.unwrap_or(0.0)) / f64::from(self.spec.gpus_per_replica);
-        (replicas.ceil() as u32).clamp(self.spec.min_replicas, self.spec.max_replicas)
-    }
-
-    fn target(&mut self) -> Target {
-        let (inputs, spec) = (self.draft.inputs, self.spec);
-        if !inputs.strategy.preempts() || (inputs.strategy.is_rival() && !inputs.state.policy().preemption()) {
-            return Target { at_least: spec.max_replicas, at_most: spec.max_replicas };
+        self.grow(&target, &members);
+        if self.service.is_trying() {
+            self.add(1, true);
         }
-        let demand = inputs.predicted.demand.get(&spec.name);
-        let latest = demand.and_then(|demand| demand.latest);
-        let last_known = latest.or_else(|| Some(self.service.history.get_max()?.1.into()));
-        let level = self.replicas_for(last_known.unwrap_or(0.0));
-        let mut target = Target { at_least: level, at_most: level };
-
-        if let Some(forecast) = demand.map(|demand| &*demand.forecast).filter(|_| !inputs.strategy.is_rival()) {
-            let lenders =
-                self.draft.allocations().filter(|allocation| allocation.occupant.terms.protection < Span::FOREVER);
-            let grace = lenders.map(|allocation| allocation.occupant.terms.grace).max().unwrap_or(Span::ZERO);
-            // Replicas are kept for a little longer than any are sought, so that none is dropped only to be sought again.
-            let (seek, keep) = (spec.warmup + grace.min(forecast.step), spec.warmup + forecast.step);
-            target.at_least = level.max(self.due(forecast, seek));
-            target.at_most = level.max(self.due(forecast, keep));
-            for lead in [seek, keep] {
-                let into_step = (inputs.now + lead).since(forecast.start).as_millis() % forecast.step.as_millis();
-                self.draft.wake(inputs.now + (forecast.step - Span::from_millis(into_step)));
-            }
-        }
-        let is_blind = latest.is_none() || demand.is_some_and(|demand| demand.forecast.knowledge == Knowledge::Stale);
-        if is_blind && last_known.is_some() {
-            target.at_most = spec.max_replicas;
-        }
-        target
+        Need { service: self.index, shape: self.service.in_use().1.shape(), ceiling: sizing.ceiling(&target) }
     }
 
-    /// The replicas for the upper bound up to `lead` from now, and for any later rise that outruns the swap cap.
-    fn due(&self, forecast: &Forecast, lead: Span) -> u32 {
-        let (spec, now) = (self.spec, self.draft.inputs.now);
-        let per_window = spec.max_swaps.map_or(spec.max_replicas, |cap| cap / spec.gpus_per_replica);
-        let horizon = forecast.start + spec.day;
-        let windows = (0..spec.max_replicas.div_ceil(per_window)).map(|windows| {
-            let until = now + lead + Span::from_millis(spec.swap_window.as_millis() * i64::from(windows));
-            self.replicas_for(forecast.upper_between(now, until.min(horizon))).saturating_sub(windows * per_window)
-        });
-        windows.max().unwrap_or(0)
-    }
-
-    fn ceiling(&self, target: &Target) -> Vec<(Timestamp, u32)> {
-        let (inputs, spec) = (self.draft.inputs, self.spec);
-        let demand = inputs
-            .predicted
-            .demand
-            .get(&spec.name)
-            .filter(|demand| demand.latest.is_some() && demand.forecast.knowledge.may_lend());
-        let Some(forecast) = demand.map(|demand| &demand.forecast).filter(|_| !inputs.strategy.is_rival()) else {
-            return vec![(inputs.now, spec.max_replicas)];
-        };
-        let bounds = forecast.bands.iter().map(|band| band.p95).chain([forecast.weekly_peak]);
-        let (mut ceiling, mut before) = (vec![(inputs.now, target.at_least)], 0);
-        for (step, bound) in (0..).zip(bounds) {
-            let (at, replicas) =
-                (forecast.start + Span::from_millis(step * forecast.step.as_millis()), self.replicas_for(bound));
-            let from = if replicas > before { at - spec.warmup } else { at };
-            let last = ceiling.last_mut().expect("it starts with one");
-            if from > last.0 {
-                ceiling.push((from, replicas));
-            } else {
-                last.1 = last.1.max(replicas);
-            }
-            before = replicas;
-        }
-        ceiling
-    }
-
+    /// One that is on trial is none, for as long as its trial lasts.
     fn members(&self) -> Vec<Member> {
-        let mut members = Vec::new();
+        let (state, mut members) = (self.draft.inputs.state, Vec::new());
         for (index, host) in self.draft.hosts.iter().enumerate() {
-            let is_heard = host.node.presence == Presence::Up;
             for occupant in host.staying().map(|allocation| &allocation.occupant) {
-                if let Some(Replica { ready, due_for_replacement: is_old, .. }) =
-                    occupant.replica.filter(|replica| replica.service == self.index)
-                {
-                    members.push(Member {
-                        host: index,
-                        attempt: occupant.attempt,
-                        is_old,
-                        is_heard,
-                        is_serving: ready && is_heard,
-                    });
+                let Some(mut replica) = occupant.replica.filter(|replica| replica.service == self.index) else {
+                    continue;
+                };
+                let mut is_heard = host.node.presence == Presence::Up;
+                // A host knows only of its own node, so a gang is counted at its first, and looked up.
+                if occupant.nodes > 1 {
+                    let job = &state.jobs()[&occupant.job()];
+                    let nodes = state.blocks_of(job).map(|block| &state.nodes()[&block.node]);
+                    let (nodes, is_ready) = (Vec::from_iter(nodes), job.current().is_some_and(|attempt| attempt.ready));
+                    if nodes[0].name != host.node.name {
+                        continue;
+                    }
+                    replica.due_for_replacement = state.is_due_for_replacement(job);
+                    is_heard &= !is_ready || nodes.iter().all(|node| node.presence == Presence::Up);
                 }
+                let Replica { ready, due_for_replacement: is_old, is_on_trial, .. } = replica;
+                let (attempt, gpus, is_serving) = (occupant.attempt, occupant.gpus, ready && is_heard && !is_on_trial);
+                members.extend((is_old || !is_on_trial).then_some(Member {
+                    host: index,
+                    attempt,
+                    gpus,
+                    is_old,
+                    is_heard,
+                    is_serving,
+                }));
             }
         }
         members
     }
 
-    fn add(&mut self, target: &Target, members: &[Member]) {
-        let (inputs, spec) = (self.draft.inputs, self.spec);
+    fn grow(&mut self, target: &Target, members: &[Member]) {
         let current = members.iter().filter(|member| !member.is_old).count() as u32;
         let old = members.iter().filter(|member| member.is_old && member.is_serving).count() as u32;
         let with_surge = target.at_least + target.at_least.div_ceil(SURGE_ONE_IN);
         let wanted = target.at_least.min(with_surge.saturating_sub(old).max(1)).saturating_sub(current);
-        if wanted == 0 {
-            return;
+        if wanted > 0 {
+            self.add(wanted, false);
         }
-        // The state counts the replicas that are leaving against the maximum, too.
-        let counted =
-            inputs.state.replicas_of(self.service).filter(|job| !inputs.state.is_due_for_replacement(job)).count()
-                as u32;
-        let allowed = (inputs.state.gains_left(self.service, inputs.now) / spec.gpus_per_replica)
-            .min(spec.max_replicas.saturating_sub(counted));
+    }
+
+    fn add(&mut self, wanted: u32, is_trial: bool) {
+        let inputs = self.draft.inputs;
+        let spec = if is_trial { self.spec } else { self.service.in_use().1 };
+        let gains_left = inputs.state.gains_left(self.service, inputs.now).saturating_sub(self.gained);
+        let allowed = (gains_left / spec.replica_gpus()).min(inputs.state.replicas_left(self.service, is_trial));
         if allowed < wanted {
             self.wake_when_window_slides(&self.service.gains);
         }
 
         let (shape, anywhere) = (spec.shape(), Headroom::default());
-        let allowance = anywhere.allowance(inputs.now, None);
+        let (allowance, gpus) = (anywhere.allowance(inputs.now, None), shape.total_gpus());
         let terms = Terms::of_replica(self.draft.standings.row_of(spec.budget.as_ref()), spec.priority, spec.grace);
-        let replica = Some(Replica { service: self.index, ready: false, due_for_replacement: false });
+        let replica =
+            Some(Replica { service: self.index, ready: false, due_for_replacement: false, is_on_trial: is_trial });
         // The state gives it an id.
         let attempt = AttemptId { job: JobId(0), number: 1 };
         let occupant = Occupant {
             attempt,
             terms,
-            nodes: 1,
-            gpus: shape.gpus,
+            nodes: shape.nodes,
+            gpus,
             since: inputs.now,
             waited: Span::ZERO,
             saved_at: None,
@@ -206,7 +152,7 @@ impl Scaler<'_, '_> {
                 firm_until: None,
                 is_free: false,
                 lead: Span::ZERO,
-                appetite: left * shape.gpus,
+                appetite: left * gpus,
                 clear_by: Timestamp::NEVER,
                 now_within: Some(&allowance),
             };
@@ -218,26 +164,22 @@ impl Scaler<'_, '_> {
                     .min();
                 return self.draft.wake(next.unwrap_or(Timestamp::NEVER));
             };
-            let (mut blocks, evict) = self.draft.occupy(&fit, &shape, occupant);
-            self.draft.decisions.push(Decision::AddReplica {
-                service: spec.name.clone(),
-                block: blocks.remove(0),
-                evict,
-            });
+            let (blocks, evict) = self.draft.occupy(&fit, &shape, occupant);
+            self.gained += gpus;
+            self.draft.decisions.push(Decision::AddReplica { service: spec.name.clone(), blocks, evict, is_trial });
         }
     }
 
     fn remove(&mut self, target: &Target, mut members: Vec<Member>) {
-        let (inputs, size) = (self.draft.inputs, self.spec.gpus_per_replica);
-        let mut releases_left = None;
+        let (inputs, mut releases_left) = (self.draft.inputs, None);
         while let Some(index) = self.next_to_go(target, &members) {
+            let Member { attempt, host, gpus, .. } = members.swap_remove(index);
             let releases_left =
                 releases_left.get_or_insert_with(|| inputs.state.releases_left(self.service, inputs.now));
-            if *releases_left < size {
+            if *releases_left < gpus {
                 return self.wake_when_window_slides(&self.service.releases);
             }
-            *releases_left -= size;
-            let Member { attempt, host, .. } = members.swap_remove(index);
+            *releases_left -= gpus;
             self.draft.dismiss(attempt, host);
             self.draft.decisions.push(Decision::RemoveReplica { job: attempt.job });
         }

@@ -3,7 +3,7 @@
 //! Any replica of the control plane answers these from its own state, as long as it hears a leader. One that does not
 //! refuses, and the poller keeps the list that it has.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use axum::{
     Json,
@@ -15,7 +15,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use slotwise_api::Endpoint;
 use slotwise_model::{ServiceName, host_and_port};
-use slotwise_state::{Presence, Refusal, Service, State};
+use slotwise_state::{Attempt, Presence, Refusal, Service, State};
 
 use crate::{
     http::{caller::Known, context::Context, error::ApiError},
@@ -25,18 +25,23 @@ use crate::{
 /// A silent node may be dead, so its replicas are left out, unless that would leave none: then the fault is more likely
 /// between the nodes and the control plane.
 pub(crate) fn of(state: &State, service: &Service) -> Vec<Endpoint> {
-    let attempts = serving(state, service).into_iter().filter_map(|id| state.attempt(id));
-    let mut placed: Vec<_> = attempts.map(|attempt| (attempt, &state.nodes()[&attempt.ranks[0].block.node])).collect();
-    if !state.is_cut_off(&service.cluster) && placed.iter().any(|(_, node)| node.presence == Presence::Up) {
-        placed.retain(|(_, node)| node.presence == Presence::Up);
+    let mut attempts: Vec<_> = serving(state, service).into_iter().filter_map(|id| state.attempt(id)).collect();
+    let is_heard = |attempt: &&Attempt| {
+        attempt
+            .ranks
+            .iter()
+            .all(|rank| state.nodes().get(&rank.block.node).is_some_and(|node| node.presence == Presence::Up))
+    };
+    if !state.is_cut_off(&service.cluster) && attempts.iter().any(is_heard) {
+        attempts.retain(is_heard);
     }
-    let endpoints = placed.into_iter().map(|(attempt, node)| Endpoint {
-        service: service.spec.name.clone(),
-        address: host_and_port(&node.spec.address, attempt.port),
-        node: node.name.clone(),
-        job: attempt.id.job,
-    });
-    endpoints.collect()
+    attempts.into_iter().map(|attempt| endpoint(state, service, attempt)).collect()
+}
+
+pub(crate) fn endpoint(state: &State, service: &Service, attempt: &Attempt) -> Endpoint {
+    let node = &state.nodes()[&attempt.ranks[0].block.node];
+    let address = host_and_port(&node.spec.address, attempt.port);
+    Endpoint { service: service.spec.name.clone(), address, node: node.name.clone(), job: attempt.id.job }
 }
 
 /// The services that a known user asked about.
@@ -71,6 +76,11 @@ pub(crate) async fn plain(Polled { state, services }: Polled) -> Json<Vec<Endpoi
     Json(services.iter().flat_map(|service| of(&state, service)).collect())
 }
 
+/// With the services that have none.
+pub(crate) async fn by_service(Polled { state, services }: Polled) -> Json<BTreeMap<ServiceName, Vec<Endpoint>>> {
+    Json(services.iter().map(|service| (service.spec.name.clone(), of(&state, service))).collect())
+}
+
 /// Prometheus's HTTP service discovery. The targets are the replicas' metrics.
 pub(crate) async fn prometheus(Polled { state, services }: Polled) -> Json<Vec<Value>> {
     let groups = services.iter().flat_map(|service| {
@@ -93,8 +103,13 @@ pub(crate) async fn traefik(Polled { state, services }: Polled) -> Json<Map<Stri
     let balancers = services.iter().map(|service| {
         let urls =
             of(&state, service).into_iter().map(|endpoint| json!({ "url": format!("http://{}", endpoint.address) }));
-        // To Traefik, `@` begins a provider's name.
-        (service.spec.name.as_str().replace('@', "-"), json!({ "loadBalancer": { "servers": Value::from_iter(urls) } }))
+        // Traefik refuses a table with nothing in it, so one of its defaults is spelled out. To it, `@` begins a provider's name.
+        (
+            service.spec.name.as_str().replace('@', "-"),
+            json!({ "loadBalancer": { "servers": Value::from_iter(urls), "passHostHeader": true } }),
+        )
     });
-    Json(Map::from_iter([("http".into(), json!({ "services": Value::from_iter(balancers) }))]))
+    Json(Map::from_iter(
+        (!services.is_empty()).then(|| ("http".into(), json!({ "services": Value::from_iter(balancers) }))),
+    ))
 }

@@ -10,7 +10,11 @@ use slotwise_consensus::Role;
 use slotwise_model::JobState;
 use slotwise_state::Presence;
 
-use crate::{capacity::REFUSED_FOR_LOAD, http::context::Context, leader::demand::serving};
+use crate::{
+    capacity::REFUSED_FOR_LOAD,
+    http::context::Context,
+    leader::{delivery::is_short, demand::serving},
+};
 
 const BUCKETS_SECONDS: [f64; 12] = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0];
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
@@ -58,8 +62,11 @@ pub(crate) async fn render(State(replica): State<Context>) -> String {
     gauge!("slotwise_nodes_held_back").set(state.held_back().count() as f64);
     gauge!("slotwise_nodes_up").set(nodes().filter(|node| node.presence == Presence::Up).count() as f64);
     gauge!("slotwise_clusters_paused").set(state.pauses().len() as f64);
-    let services = state.services().values();
-    let short = services.filter(|service| serving(&state, service).len() < service.spec.min_replicas as usize);
+    let outlooks = replica.leader.now().map(|leader| leader.forecasts.borrow().clone()).unwrap_or_default();
+    let short = state.services().iter().filter(|&(name, service)| {
+        serving(&state, service).len() < service.spec.min_replicas as usize
+            || is_short(&state, service, outlooks.get(name).and_then(|outlook| outlook.gpus_now))
+    });
     gauge!("slotwise_services_short").set(short.count() as f64);
     gauge!("slotwise_jobs_held_by_restore").set(state.held_by_restore().count() as f64);
     gauge!("slotwise_last_backup_timestamp_seconds").set(state.backed_up_at().map_or(0.0, |at| at.as_secs_f64()));

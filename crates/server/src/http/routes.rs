@@ -21,7 +21,7 @@ use crate::{
         error::{self, ApiError},
         events, explanations, fleet, health, jobs, limits, metrics,
         openapi::{self, about},
-        operations, output, predictions, queue, services,
+        operations, output, predictions, queue, rollouts, services,
         throttle::Overload,
         timeline, usage,
     },
@@ -86,8 +86,13 @@ fn described_routes() -> ApiRouter<Context> {
         .api_route("/v1/services/{name}/demand", get_with(services::demand, about("A service's history of demand")))
         .api_route("/v1/services/{name}/demand", post_with(services::push_demand, about("Tell a service its demand")))
         .api_route("/v1/services/{name}/forecast", get_with(services::forecast, about("A service's demand against its forecast")))
+        .api_route("/v1/services/{name}/expected", post_with(services::expect, about("Expect demand in a period")))
+        .api_route("/v1/services/{name}/wake", post_with(services::wake, about("Say that a request waits for a replica")))
+        .api_route("/v1/services/{name}/promote", post_with(rollouts::promote, about("Go on with a paused rollout")))
+        .api_route("/v1/services/{name}/undo", post_with(rollouts::undo, about("Go back to the last good version")))
         .api_route("/v1/timeline", get_with(timeline::show, about("A cluster's GPUs over time")))
         .api_route("/v1/endpoints", get_with(endpoints::plain, about("Where ready replicas listen")))
+        .api_route("/v1/endpoints/by-service", get_with(endpoints::by_service, about("The same, under every service's name")))
         .api_route("/v1/endpoints/prometheus", get_with(endpoints::prometheus, about("The same, for Prometheus's discovery")))
         .api_route("/v1/endpoints/traefik", get_with(endpoints::traefik, about("The same, for Traefik's provider")))
         .api_route("/v1/budgets", get_with(budgets::list, about("How each budget stands")))

@@ -3,11 +3,11 @@
 use axum::{Json, extract::Path};
 use slotwise_api as api;
 use slotwise_forecast::demand::Forecast;
-use slotwise_model::{JobState, ServiceName, Timestamp};
+use slotwise_model::{ExpectedDemand, JobState, ServiceName, Span, Timestamp};
 use slotwise_state::{Command, Service, State, StopCause, Target};
 
 use crate::{
-    http::{body::Body, caller::Caller, endpoints, error::Answer, parameters::Named},
+    http::{body::Body, caller::Caller, endpoints, error::Answer, parameters::Named, rollouts},
     leader::{
         forecaster::{ToForecaster, history_of},
         handles::ApiHandles,
@@ -24,7 +24,9 @@ pub(crate) async fn list(Caller { leader, .. }: Caller) -> Answer<Vec<api::Servi
 
 fn view(leader: &ApiHandles, state: &State, service: &Service) -> api::Service {
     let (spec, endpoints) = (&service.spec, endpoints::of(state, service));
-    let (demand, scrape_error) = leader.forecasts.borrow().get(&spec.name).cloned().unzip();
+    let (outlook, now) = (leader.forecasts.borrow().get(&spec.name).cloned(), leader.leadership.now());
+    let mut delivery = outlook.as_ref().map(|outlook| outlook.delivery).unwrap_or_default();
+    service.deliveries.range(now - service.week()..).for_each(|(_, &step)| delivery += step);
     api::Service {
         name: spec.name.clone(),
         user: service.owner.clone(),
@@ -36,10 +38,17 @@ fn view(leader: &ApiHandles, state: &State, service: &Service) -> api::Service {
         max_replicas: spec.max_replicas,
         replicas: service.replicas.len(),
         ready: endpoints.len(),
-        demand_gpus: demand.as_ref().and_then(|demand| demand.latest),
-        forecast_peak_gpus: demand
-            .and_then(|demand| demand.forecast.bands.iter().map(|band| band.p95).reduce(f64::max)),
-        error: scrape_error.flatten().or_else(|| failure(state, service)),
+        nodes_per_replica: spec.nodes(),
+        demand_gpus: outlook.as_ref().and_then(|outlook| outlook.gpus_now),
+        peak_gpus: service.history.range(now - spec.day..).map(|(_, &gpus)| f64::from(gpus)).reduce(f64::max),
+        forecast_peak_gpus: outlook
+            .as_ref()
+            .and_then(|it| it.demand.forecast.bands.iter().map(|band| band.p95).reduce(f64::max)),
+        expected: service.expected.iter().copied().filter(|demand| now < demand.until).collect(),
+        short_for: Span::from_secs(delivery.short_for.as_millis() / 1000),
+        lent_gpu_hours: delivery.lent_gpu_hours,
+        rollout: rollouts::view(state, service, now),
+        error: outlook.and_then(|outlook| outlook.error).or_else(|| failure(state, service)),
         endpoints,
     }
 }
@@ -72,7 +81,7 @@ pub(crate) async fn forecast(caller: Caller, Path(Named { name }): Path<Named<Se
     let leader = &caller.leader;
     let (service, now) = (leader.leadership.read().await?.service(&name)?.clone(), leader.leadership.now());
     let (day_ago, ahead) =
-        (now - service.spec.day, leader.forecasts.borrow().get(&name).map(|(demand, _)| demand.clone()));
+        (now - service.spec.day, leader.forecasts.borrow().get(&name).map(|outlook| outlook.demand.clone()));
     let actual = service.history.range(day_ago..).map(|(&time, &gpus)| api::Sample { time, gpus }).collect();
     let past = caller.compute(move |_| {
         let had_history = service.history.get_min().is_some_and(|&(first, _)| first <= day_ago);
@@ -84,6 +93,24 @@ pub(crate) async fn forecast(caller: Caller, Path(Named { name }): Path<Named<Se
     };
     let past = past.await?.as_ref().map_or(Vec::new(), bands);
     Ok(Json(api::Forecast { now, actual, past, ahead: ahead.map_or(Vec::new(), |demand| bands(&demand.forecast)) }))
+}
+
+pub(crate) async fn expect(
+    caller: Caller,
+    Path(Named { name: service }): Path<Named<ServiceName>>,
+    Body(demand): Body<ExpectedDemand>,
+) -> Answer<api::Done> {
+    caller.order(Command::Expect { service, demand }).await
+}
+
+/// Any user may: it asks for one replica at most, as a request to the service would.
+pub(crate) async fn wake(
+    Caller { leader, .. }: Caller,
+    Path(Named { name }): Path<Named<ServiceName>>,
+) -> Answer<api::Done> {
+    leader.leadership.state().service(&name)?;
+    leader.forecasters.of(&name).send(ToForecaster::Woken(leader.leadership.now()));
+    Ok(Json(api::Done {}))
 }
 
 pub(crate) async fn push_demand(

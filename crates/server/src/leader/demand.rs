@@ -16,12 +16,18 @@ const READING_LASTS: Span = Span::from_secs(5);
 /// Requests in flight are noisy, so scraped demand is their peak over this long, or over a step if that is less.
 const PEAK_WINDOW: Span = Span::from_secs(15);
 const PUSH_LASTS_MIN: Span = Span::from_secs(30);
+/// Of one replica. Once that is up, its own metrics say whether more are needed.
+const WOKEN_LOAD: f64 = 0.25;
 /// A step's stored peak is raised only by this factor or more, which thins the log.
 const NOTABLE_RISE: f32 = 1.05;
 
 #[derive(Debug, Default)]
 pub(crate) struct Signals {
     pushed: Option<(Timestamp, f64)>,
+    /// When a gateway last held a request for want of a replica.
+    woken_at: Option<Timestamp>,
+    /// Each level of demand that no later one has reached, with when it was last seen.
+    peaks: VecDeque<(Timestamp, f64)>,
     loads: BTreeMap<AttemptId, (Timestamp, Load)>,
     scraped: VecDeque<(Timestamp, f64)>,
     /// Why a replica could not be scraped.
@@ -33,15 +39,36 @@ impl Signals {
         self.pushed = Some((now, gpus));
     }
 
+    pub fn wake(&mut self, now: Timestamp) {
+        self.woken_at = Some(now);
+    }
+
+    /// The highest `demand` of the last `delay`, which is what replicas are kept for.
+    pub fn recent_peak(&mut self, demand: f64, delay: Span, now: Timestamp) -> f64 {
+        self.peaks.retain(|&(at, gpus)| gpus > demand && now.since(at) < delay);
+        self.peaks.push_back((now, demand));
+        self.peaks[0].1
+    }
+
     pub fn take_load(&mut self, now: Timestamp, replica: AttemptId, load: Load) {
         self.loads.insert(replica, (now, load));
     }
 
     /// In GPUs. `serving` are the replicas on the endpoint list: a reading from any other is ignored.
-    pub fn demand(&mut self, spec: &ServiceSpec, serving: &[AttemptId], now: Timestamp) -> Option<f64> {
+    /// A service that has scaled to zero `is_asleep`: nothing can be scraped, and a request would wake it.
+    pub fn demand(
+        &mut self,
+        spec: &ServiceSpec,
+        serving: &[AttemptId],
+        is_asleep: bool,
+        now: Timestamp,
+    ) -> Option<f64> {
         let push_lasts = (spec.history_step() + spec.history_step()).max(PUSH_LASTS_MIN);
         let pushed = self.pushed.filter(|&(at, _)| now.since(at) <= push_lasts).map(|(_, gpus)| gpus);
-        pushed.into_iter().chain(self.scraped(spec, serving, now)).reduce(f64::max)
+        let is_woken = self.woken_at.is_some_and(|at| now.since(at) <= PEAK_WINDOW);
+        let woken = is_woken.then(|| WOKEN_LOAD * f64::from(spec.replica_gpus()));
+        let asleep = (is_asleep && spec.scrape.is_some()).then_some(0.0);
+        [pushed, woken, asleep, self.scraped(spec, serving, now)].into_iter().flatten().reduce(f64::max)
     }
 
     fn scraped(&mut self, spec: &ServiceSpec, serving: &[AttemptId], now: Timestamp) -> Option<f64> {
@@ -56,17 +83,25 @@ impl Signals {
         // Replicas that were not read are taken to be as busy as the rest, and demand does not fall meanwhile.
         let requests = readings.iter().sum::<f64>() / readings.len() as f64 * serving.len() as f64;
         let floor = self.scraped.back().filter(|_| readings.len() < serving.len()).map_or(0.0, |&(_, gpus)| gpus);
-        let gpus = requests / scrape.requests_per_replica * f64::from(spec.gpus_per_replica);
+        let gpus = requests / scrape.requests_per_replica * f64::from(spec.replica_gpus());
         self.scraped.push_back((now, gpus.max(floor)));
         self.scraped.retain(|&(at, _)| now.since(at) <= PEAK_WINDOW.min(spec.history_step()));
         self.scraped.iter().map(|&(_, gpus)| gpus).reduce(f64::max)
     }
 }
 
-/// A service's ready replicas that have not been told to stop.
+/// A service's ready replicas that have not been told to stop, and are not on trial.
 pub(crate) fn serving(state: &State, service: &Service) -> Vec<AttemptId> {
-    let attempts = state.replicas_of(service).filter_map(|job| job.current());
+    let attempts = state.replicas_of(service).filter(|job| !state.is_on_trial(job)).filter_map(|job| job.current());
     attempts.filter(|attempt| attempt.ready && attempt.stop.is_none()).map(|attempt| attempt.id).collect()
+}
+
+pub(crate) fn serving_gpus(state: &State, service: &Service) -> f64 {
+    serving(state, service)
+        .into_iter()
+        .filter_map(|id| state.attempt(id))
+        .map(|attempt| f64::from(attempt.gpus()))
+        .sum()
 }
 
 impl Leadership {
@@ -99,7 +134,7 @@ mod tests {
     fn after(signals: &mut Signals, minute: i64, loads: [Load; 2]) -> Option<f64> {
         let now = Timestamp::from_secs(minute * 60);
         REPLICAS.into_iter().zip(loads).for_each(|(replica, load)| signals.take_load(now, replica, load));
-        signals.demand(&spec(), &REPLICAS, now)
+        signals.demand(&spec(), &REPLICAS, false, now)
     }
 
     #[test]
@@ -113,10 +148,18 @@ mod tests {
     }
 
     #[test]
+    fn a_peak_is_kept_for_the_delay_and_no_longer() {
+        let mut signals = Signals::default();
+        let demands = [(0, 8.0), (1, 3.0), (2, 1.0), (3, 1.0), (4, 1.0), (5, 9.0)];
+        let kept = demands.map(|(at, gpus)| signals.recent_peak(gpus, Span::from_secs(3), Timestamp::from_secs(at)));
+        assert_eq!(kept, [8.0, 8.0, 8.0, 3.0, 1.0, 9.0]);
+    }
+
+    #[test]
     fn no_traffic_is_zero_and_no_readings_are_not() {
         let mut signals = Signals::default();
         assert_eq!(after(&mut signals, 0, [Ok(0.0), Ok(0.0)]), Some(0.0));
-        assert_eq!(signals.demand(&spec(), &REPLICAS, Timestamp::from_secs(6)), None);
+        assert_eq!(signals.demand(&spec(), &REPLICAS, false, Timestamp::from_secs(6)), None);
     }
 
     #[test]
@@ -124,14 +167,16 @@ mod tests {
         let (mut signals, now) = (Signals::default(), Timestamp::EPOCH);
         signals.take_load(now, REPLICAS[0], Ok(5.0));
         signals.take_load(now, REPLICAS[1], Ok(500.0));
-        assert_eq!(signals.demand(&spec(), &REPLICAS[..1], now), Some(1.0));
+        assert_eq!(signals.demand(&spec(), &REPLICAS[..1], false, now), Some(1.0));
     }
 
     #[test]
     fn pushed_demand_holds_for_two_steps_and_is_then_missing() {
         let mut signals = Signals::default();
         signals.push(Timestamp::EPOCH, 3.0);
-        let at = |signals: &mut Signals, minutes: i64| signals.demand(&spec(), &[], Timestamp::from_secs(minutes * 60));
+        let at = |signals: &mut Signals, minutes: i64| {
+            signals.demand(&spec(), &[], false, Timestamp::from_secs(minutes * 60))
+        };
         assert_eq!([at(&mut signals, 20), at(&mut signals, 21)], [Some(3.0), None]);
     }
 }

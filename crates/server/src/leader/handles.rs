@@ -42,7 +42,8 @@ pub(crate) struct LinkHandles {
 
 impl ApiHandles {
     pub fn predictions(&self) -> Predictions {
-        let demand = self.forecasts.borrow().iter().map(|(name, (demand, _))| (name.clone(), demand.clone())).collect();
+        let demand =
+            self.forecasts.borrow().iter().map(|(name, outlook)| (name.clone(), outlook.demand.clone())).collect();
         Predictions { demand, run_times: self.estimates.borrow().run_times.expected.clone() }
     }
 }

@@ -12,7 +12,10 @@ use slotwise_files::{Document, series};
 use slotwise_model::{BudgetPath, BudgetSpec, Manifest, NodeName, Policy, ServiceName, ServiceSpec};
 
 use crate::{
-    fleet::services::{history_of, load_history},
+    fleet::{
+        rollout,
+        services::{history_of, load_history},
+    },
     terminal::Format,
 };
 
@@ -23,6 +26,9 @@ pub struct Args {
     /// Show what would change, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// Wait for its services' rollouts, and fail if one does
+    #[arg(long, conflicts_with = "dry_run")]
+    wait: bool,
     #[command(flatten)]
     format: Format,
 }
@@ -78,7 +84,12 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         if args.dry_run {
             eprintln!("A dry run: nothing was changed.");
         }
-        print_differences(&differences, args.format)
+        print_differences(&differences, args.format)?;
+        let client = client.patient();
+        for service in manifest.services.iter().filter(|_| args.wait) {
+            rollout::wait(&client, &service.name).await?;
+        }
+        Ok(())
     })
 }
 

@@ -76,6 +76,9 @@ pub struct SetArgs {
     remove_managers: Vec<Principal>,
     #[arg(long, value_name = "N")]
     max_gpus_per_user: Option<u32>,
+    /// Let its members run services of this many GPUs in all
+    #[arg(long, value_name = "N")]
+    max_service_gpus: Option<u32>,
     #[arg(long, value_name = "N")]
     max_queued_per_user: Option<u32>,
     #[arg(long, value_name = "N")]
@@ -111,6 +114,7 @@ pub fn budget(BudgetCommand::Set(args): BudgetCommand) -> anyhow::Result<()> {
             users.retain(|user| !remove.contains(user));
         }
         spec.max_gpus_per_user = args.max_gpus_per_user.or(spec.max_gpus_per_user);
+        spec.max_service_gpus = args.max_service_gpus.or(spec.max_service_gpus);
         spec.max_queued_per_user = args.max_queued_per_user.or(spec.max_queued_per_user);
         spec.max_priority = args.max_priority.or(spec.max_priority);
         spec.max_min_runtime = args.max_min_runtime.or(spec.max_min_runtime);

@@ -1,14 +1,17 @@
 //! `slotwise services` and `demand`: real-time inference.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::SystemTime};
 
 use anyhow::ensure;
 use slotwise_api::{DemandHistory, NewDemand, Sample, Service};
 use slotwise_client::{Client, with_client};
 use slotwise_files::series::{self, Notation, Series};
-use slotwise_model::{ServiceName, ServiceSpec, Span, Timestamp};
+use slotwise_model::{ExpectedDemand, ServiceName, ServiceSpec, Span, Timestamp};
 
-use crate::terminal::{Format, Table, or_dash};
+use crate::{
+    fleet::rollout,
+    terminal::{Format, Table, or_dash},
+};
 
 /// Seconds that count up to less than this, which is in 2001, count from the file's own start.
 const RELATIVE_BEFORE: Timestamp = Timestamp::from_secs(1_000_000_000);
@@ -25,27 +28,44 @@ pub fn run(format: Format) -> anyhow::Result<()> {
             "GPUS EACH",
             "DEMAND",
             "DAY'S PEAK",
+            "FORECAST",
+            "WEEK SHORT",
+            "WEEK LENT",
+            "ROLLOUT",
             "ERROR",
         ]);
+        let mut notes = String::new();
         for service in &services {
-            let Service { name, cluster, ready, replicas, gpus_per_replica, .. } = service;
-            let [demand, peak] = [service.demand_gpus, service.forecast_peak_gpus]
+            let Service { name, cluster, ready, replicas, rollout, .. } = service;
+            let [demand, peak, forecast] = [service.demand_gpus, service.peak_gpus, service.forecast_peak_gpus]
                 .map(|gpus| or_dash(&gpus.map(|gpus| format!("{gpus:.1}"))));
-            let (range, error) =
-                (format!("{}-{}", service.min_replicas, service.max_replicas), service.error.as_deref());
+            let (range, size) = (
+                format!("{}-{}", service.min_replicas, service.max_replicas),
+                service.gpus_per_replica * service.nodes_per_replica,
+            );
+            let (short, lent) = (service.short_for.rough(), format!("{:.1} GPU-h", service.lent_gpu_hours));
+            let error = service.error.as_deref().unwrap_or_default();
             table.row(&[
                 name,
                 cluster,
                 ready,
                 replicas,
                 &range,
-                gpus_per_replica,
+                &size,
                 &demand,
                 &peak,
-                &error.unwrap_or_default(),
+                &forecast,
+                &short,
+                &lent,
+                &rollout.state,
+                &error,
             ]);
+            notes.extend(rollout.reason.iter().map(|_| format!("\n{name}: {}", rollout::describe(rollout))));
+            for ExpectedDemand { from, until, gpus } in &service.expected {
+                notes += &format!("\n{name}: {gpus} GPUs are expected from {from} until {until}\n");
+            }
         }
-        table
+        format!("{table}{notes}")
     })
 }
 
@@ -58,10 +78,27 @@ pub struct DemandArgs {
     /// CSV of past demand, with a `time` column and one of GPUs
     #[arg(long, value_name = "FILE")]
     history: Option<PathBuf>,
+    /// Expect that many GPUs for this long, as at a launch. 0 GPUs takes that back
+    #[arg(long = "for", value_name = "DURATION", conflicts_with = "history")]
+    length: Option<Span>,
+    /// When that begins: a time like 2027-03-01T14:00:00Z, or how long from now, like 3d [default: now]
+    #[arg(long, value_name = "WHEN", requires = "length", value_parser = moment_ahead)]
+    from: Option<Timestamp>,
+}
+
+fn moment_ahead(text: &str) -> Result<Timestamp, &'static str> {
+    let ahead = text.parse().ok().map(|span: Span| Timestamp::from(SystemTime::now()) + span);
+    ahead.or_else(|| text.parse().ok()).ok_or("write it like 2027-03-01T14:00:00Z or 3d")
 }
 
 pub fn demand(args: DemandArgs) -> anyhow::Result<()> {
     ensure!(args.gpus.is_none_or(f32::is_finite), "give the demand as a number of GPUs, like 12 or 3.5");
+    if let Some((gpus, length)) = args.gpus.zip(args.length) {
+        let from = args.from.unwrap_or(SystemTime::now().into());
+        let (path, demand) =
+            (format!("services/{}/expected", args.service), ExpectedDemand { from, until: from + length, gpus });
+        return with_client(async |client| client.order(&path, &demand).await);
+    }
     let series = args.history.map(|path| series::read(&path, None)).transpose()?;
     with_client(async |client| {
         if let Some(series) = &series {

@@ -21,7 +21,7 @@ use tokio::time::{Instant, sleep_until};
 use self::report::{Failover, Record};
 use crate::{
     daemon::termination,
-    fleet::{apply::apply, dashboard},
+    fleet::{apply::apply, dashboard, gateway},
     terminal,
 };
 
@@ -33,7 +33,13 @@ pub fn run() -> anyhow::Result<()> {
     eprintln!("Starting 3 replicas, and {} agents with {} simulated GPUs each.", day::NODES, day::GPUS);
     let record = block_on(async {
         let (stop, sandbox) = (termination()?, Sandbox::open(folder.path(), layout)?);
-        sandbox.run(stop, live(&sandbox, &workload, folder.path())).await
+        let day = async {
+            tokio::select! {
+            record = live(&sandbox, &workload, folder.path()) => record,
+            never = gateway::beside(sandbox.config(), sandbox.gateway_address()) => match never {},
+            }
+        };
+        sandbox.run(stop, day).await
     })?;
     let Some(record) = record else { return Ok(()) };
     terminal::fail_if_output_is_cut(record.interrupted() > 0);

@@ -1,12 +1,12 @@
 //! `slotwise dev`: a control plane to try things on.
 
-use std::path::PathBuf;
+use std::{net::SocketAddr, path::PathBuf};
 
 use slotwise_client::block_on;
 use slotwise_local::sandbox::{Layout, Sandbox};
 use slotwise_model::{ClusterName, GpuSet, GpuType, Span};
 
-use crate::daemon::termination;
+use crate::{daemon::termination, fleet::gateway};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,10 +27,13 @@ pub struct Args {
     /// How long after a replica or an agent dies it is started again
     #[arg(long, default_value = "2s", value_name = "DURATION")]
     restart_delay: Span,
+    /// Where to serve every service, if Traefik is installed [default: a free port]
+    #[arg(long, value_name = "IP:PORT")]
+    gateway: Option<SocketAddr>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let Args { dir, nodes, gpus, clusters, gpu_types, restart_delay } = args;
+    let Args { dir, nodes, gpus, clusters, gpu_types, restart_delay, gateway } = args;
     let layout = Layout { nodes: nodes as usize, gpus, clusters, gpu_types, restart_delay: restart_delay.into() };
     block_on(async {
         let (stop, sandbox) = (termination()?, Sandbox::open(&dir, layout)?);
@@ -41,7 +44,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             eprintln!("In another terminal:\n\n  export SLOTWISE_CONFIG={}", sandbox.config_path().display());
             eprintln!("  slotwise run --gpus {} -- printenv CUDA_VISIBLE_DEVICES\n", gpus.min(2));
             eprintln!("The dashboard is at {}, and `slotwise dashboard` signs you in.\n", sandbox.config().replicas[0]);
-            std::future::pending::<anyhow::Result<()>>().await
+            anyhow::Ok(gateway::beside(sandbox.config(), gateway.unwrap_or(sandbox.gateway_address())).await)
         };
         sandbox.run(stop, announce).await.map(drop)
     })

@@ -53,6 +53,12 @@ impl State {
             (Command::RecordDemand { service, samples }, _) if token.is_some() => {
                 (Kind::Routine, vec![set(Subject::Service(service.clone()), "demand_samples", json!(samples.len()))])
             }
+            (Command::Promote { service, revision }, _) => {
+                (Kind::Routine, vec![set(Subject::Service(service.clone()), "promoted", json!(revision))])
+            }
+            (Command::Expect { service, demand }, _) => {
+                (Kind::Routine, vec![set(Subject::Service(service.clone()), "expected", json!(demand))])
+            }
             (Command::Login(Login { node, user, .. }), _) => {
                 (by, token) = (user.clone(), Some(TokenName::login()));
                 (Kind::Routine, vec![added(Subject::Login(node.clone()))])
@@ -106,10 +112,16 @@ impl State {
                 of_node(node, "injected", json!({ "gpu": gpu, "fault": fault }))
             }
             // Their outcomes have been dealt with above.
-            (Command::Submit(_) | Command::Configure(_) | Command::Delete(_), _) => return,
+            (Command::Submit(_) | Command::Configure(_) | Command::Delete(_) | Command::Undo { .. }, _) => return,
             // The scheduler's own work shows in the jobs and the nodes.
             (Command::Decide(_) | Command::Report { .. } | Command::Silence { .. } | Command::Tick { .. }, _) => return,
-            (Command::RecordDemand { .. } | Command::Hung { .. } | Command::Checkpoint { .. }, _) => return,
+            (
+                Command::RecordDemand { .. }
+                | Command::RecordDelivery { .. }
+                | Command::Hung { .. }
+                | Command::Checkpoint { .. },
+                _,
+            ) => return,
         };
         let AuditTrail { made, routine, lasting } = &mut self.trail;
         let kept = if matches!(kind, Kind::Routine) { routine } else { lasting };

@@ -29,7 +29,12 @@ impl State {
             let problem = format_args!("its parent {parent} does not exist: add a [[budgets]] table for it");
             require(self.budgets.0.contains_key(&parent), &subject, problem)?;
         }
-        if old != Some(budget) && author.role() < Role::Admin {
+        if old.and_then(|old| old.max_service_gpus) != budget.max_service_gpus {
+            author.require(Role::Operator, "set a budget's max_service_gpus")?;
+        }
+        let is_same =
+            old.is_some_and(|old| *budget == BudgetSpec { max_service_gpus: budget.max_service_gpus, ..old.clone() });
+        if !is_same && author.role() < Role::Admin {
             let user = self.aliases(&author.name());
             let refuse = |what| Err(Refusal::NotManager { user: author.name(), budget: name.clone(), what });
             // Protection costs other teams, so it stays with the admins.

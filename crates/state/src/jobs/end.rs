@@ -46,8 +46,7 @@ impl State {
     pub(crate) fn stop(&mut self, id: AttemptId, cause: StopCause) {
         let job = self.jobs[&id.job].clone();
         let Some(attempt) = job.current().filter(|attempt| attempt.id == id && attempt.stop.is_none()) else { return };
-        let withdrawal = self.service_of(&job).map_or(Span::ZERO, |service| service.spec.withdrawal);
-        let leaves_by = self.now + withdrawal + job.spec.contract.grace;
+        let leaves_by = self.now + self.time_to_withdraw(&job) + job.spec.contract.grace;
         for rank in attempt.ranks.iter().filter(|rank| rank.exit.is_none()) {
             self.edit_node(&rank.block.node, |node| {
                 node.holdings.entry(id).and_modify(|holding| holding.leaves_by = Some(leaves_by));
@@ -71,7 +70,8 @@ impl State {
         let attempt = self.attempt_mut(id);
         attempt.ranks[rank].confirmed = true;
         attempt.ranks[rank].exit = Some((at.max(attempt.started_at), exit.clone()));
-        let is_needed_no_more = self.jobs[&id.job].spec.program.runs != Runs::OnEveryNode
+        let job = &self.jobs[&id.job];
+        let is_needed_no_more = (job.spec.program.runs != Runs::OnEveryNode || job.service().is_some())
             && self.attempt(id).is_some_and(|attempt| attempt.ranks.iter().any(|rank| rank.exit.is_none()));
         match exit {
             &Exit::SUCCESS | Exit::Unrecorded if is_needed_no_more => self.stop(id, StopCause::CommandEnded),
@@ -143,13 +143,17 @@ impl State {
 
     /// A replica that died by itself is restarted on the same GPUs, which its service never lets go of.
     fn conclude_replica(&mut self, job: &Job, attempt: &Attempt, ended_at: Timestamp) {
-        let died = matches!(attempt.cause(), None | Some(StopCause::RankFailed { .. }));
-        let (number, block) = (attempt.id.number, &attempt.ranks[0].block);
+        let died = matches!(attempt.cause(), None | Some(StopCause::RankFailed { .. } | StopCause::CommandEnded));
+        let (number, blocks) = (attempt.id.number, Vec::from_iter(attempt.ranks.iter().map(|rank| rank.block.clone())));
+
         if died && number < REPLICA_ATTEMPTS_MAX && self.service_of(job).is_some() && !self.is_due_for_replacement(job)
         {
             self.requeue(attempt.id);
             let pause = Span::from_millis(REPLICA_RESTART_PAUSE.as_millis() << (number - 1));
-            return self.claim(job.id, std::slice::from_ref(block), &[], Some(self.now + pause));
+            return self.claim(job.id, &blocks, &[], Some(self.now + pause));
+        }
+        if let Some(name) = job.service().filter(|_| died && number >= REPLICA_ATTEMPTS_MAX && self.is_on_trial(job)) {
+            self.fail_trial(name);
         }
         let now = self.now;
         if let Some(name) = self.service_of(job).and(job.service()) {

@@ -177,6 +177,11 @@ impl Job {
         }
     }
 
+    /// Of a service's replica.
+    pub fn revision(&self) -> Option<u32> {
+        if let Origin::Replica { revision, .. } = self.origin { Some(revision) } else { None }
+    }
+
     /// The id that its submission was given: its array's, or its own.
     pub fn submitted_as(&self) -> JobId {
         self.task.map_or(self.id, |task| task.array)

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeSet, ops::Range};
 
-use slotwise_model::{AttemptId, BudgetPath, ClusterName, JobId, JobState, NodeName, Shape, Timestamp};
+use slotwise_model::{AttemptId, BudgetPath, ClusterName, JobId, JobState, Launch, NodeName, Shape, Timestamp};
 
 use crate::{
     Attempt, Block, Claim, Decision, EventKind, Holding, Job, Node, Outcome, Rank, Refusal, Reservation, Service,
@@ -14,14 +14,14 @@ use crate::{
 
 /// Below Linux's ephemeral ports, so that no outgoing connection sits on one.
 const PORTS: Range<u16> = 20_000..30_000;
-/// Each attempt owns this many consecutive ports: Triton, for one, listens on three.
-pub(crate) const PORTS_PER_ATTEMPT: u16 = 4;
 
 impl State {
     pub(crate) fn decide(&mut self, decisions: &[Decision]) -> Outcome {
         let results = decisions.iter().map(|decision| match decision {
             Decision::Start { job, blocks, evict } => self.start(*job, blocks, evict),
-            Decision::AddReplica { service, block, evict } => self.add_replica(service, block, evict),
+            Decision::AddReplica { service, blocks, evict, is_trial } => {
+                self.add_replica(service, blocks, evict, *is_trial)
+            }
             Decision::RemoveReplica { job } => self.remove_replica(*job),
             Decision::Reserve { job, reservation } => self.reserve(*job, reservation),
             Decision::Unreserve { job } => {
@@ -177,12 +177,12 @@ impl State {
 
     /// Ports rotate, so that one is not given out again while its last connections linger.
     fn free_port(&mut self, blocks: &[Block]) -> Option<u16> {
-        let slots = PORTS.len() as u64 / u64::from(PORTS_PER_ATTEMPT);
+        let slots = PORTS.len() as u64 / u64::from(Launch::PORTS);
         // Two control planes that share a machine start far apart.
         let offset = self.id.unwrap_or_default().0 % slots;
         (0..slots).find_map(|_| {
             self.ports_given += 1;
-            let port = PORTS.start + ((offset + self.ports_given) % slots) as u16 * PORTS_PER_ATTEMPT;
+            let port = PORTS.start + ((offset + self.ports_given) % slots) as u16 * Launch::PORTS;
             let mut holdings = blocks.iter().flat_map(|block| self.nodes[&block.node].holdings.values());
             holdings.all(|holding| holding.port != port).then_some(port)
         })
@@ -226,6 +226,7 @@ impl State {
         self.user_totals.count_running(&job, 1);
         self.record(EventKind::Started(attempt.id));
         self.note_start(&job);
+        self.note_replica_start(&job);
         drop(job);
         let job = self.job_mut(id);
         job.state = JobState::Running;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use slotwise_model::{Assignment, Assignments, AttemptId, JobNode, Launch, Order, Resources, Serving};
+use slotwise_model::{Assignment, Assignments, AttemptId, JobNode, Launch, Order, Resources, Serving, Span};
 
 use crate::{Attempt, Holding, Job, Node, Rank, State, StopCause};
 
@@ -89,12 +89,17 @@ impl State {
             warning: job.spec.contract.warning,
             grace: job.spec.contract.grace,
             progress_timeout: job.spec.contract.progress_timeout,
-            serving: self.service_of(job).map(|service| Serving {
-                service: service.spec.name.clone(),
-                warmup: service.spec.warmup,
-                readiness_path: service.spec.readiness_path.clone(),
-                withdrawal: service.spec.withdrawal,
-                scrape: service.spec.scrape.clone(),
+            serving: self.service_spec_of(job).map(|spec| Serving {
+                service: spec.name.clone(),
+                warmup: spec.warmup,
+                readiness_path: spec.readiness_path.clone(),
+                withdrawal: spec.withdrawal,
+                scrape: spec.scrape.clone().filter(|_| spec.shape().protocol <= node.spec.protocol),
+                drain_timeout: if node.is_of_first_release() {
+                    Span::ZERO
+                } else {
+                    spec.time_to_withdraw() - spec.withdrawal
+                },
             }),
             access: None,
             is_leased: node.leases(job),

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use imbl::OrdMap;
-use slotwise_model::{AttemptId, ClusterName, NodeName, Role, Span, Timestamp, WindowName};
+use slotwise_model::{AttemptId, ClusterName, NodeName, Role, Timestamp, WindowName};
 
 use crate::{
     Author, Job, Maintenance, Node, Outcome, Pause, Refusal, State, StopCause, Window, nodes::drain::check_reason,
@@ -130,8 +130,7 @@ impl State {
     fn leaving_times<'a>(&'a self, node: &'a Node, from: Timestamp) -> impl Iterator<Item = (Timestamp, AttemptId)> {
         node.holdings.iter().filter(|(_, holding)| holding.leaves_by.is_none()).map(move |(&id, _)| {
             let job = &self.jobs[&id.job];
-            let withdrawal = self.service_of(job).map_or(Span::ZERO, |service| service.spec.withdrawal);
-            (from - (withdrawal + job.spec.contract.grace), id)
+            (from - (self.time_to_withdraw(job) + job.spec.contract.grace), id)
         })
     }
 

@@ -79,6 +79,9 @@ impl State {
             attempt.protected_until = attempt.protected_until + now.since(attempt.started_at);
         }
         self.note_confirmation(id);
+        if ready && rank == 0 {
+            self.note_replica_ready(id.job);
+        }
         if ready {
             self.note_launch(node, id.job);
         }

@@ -86,7 +86,7 @@ impl State {
     fn add_unknown_job(&mut self, node: &NodeName, id: JobId, launch: &Launch) {
         let clusters = vec![self.nodes[node].spec.cluster.clone()];
         let service = launch.serving.as_ref().and_then(|serving| self.services.get(&serving.service)).cloned();
-        let service = service.filter(|service| service.cluster == clusters[0] && launch.ranks == 1);
+        let service = service.filter(|service| service.cluster == clusters[0] && launch.ranks == service.spec.nodes());
         let spec = JobSpec {
             name: launch.name.clone(),
             program: launch.program.clone(),

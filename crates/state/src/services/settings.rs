@@ -2,13 +2,11 @@
 
 use std::sync::Arc;
 
-use slotwise_model::{Clusters, Contract, Role, ServiceName, ServiceSpec, Span};
+use slotwise_model::{Clusters, Contract, Launch, Role, ServiceName, ServiceSpec, Span};
 
 use crate::{
-    Author, Difference, Refusal, Service, State, StopCause, Subject,
-    access::differences::compare,
-    jobs::{admission::check_program, start::PORTS_PER_ATTEMPT},
-    refusal::require,
+    Author, Difference, Job, Refusal, Service, State, StopCause, Subject, access::differences::compare,
+    jobs::admission::check_program, refusal::require,
 };
 
 const REPLICAS_MAX: u32 = 100_000;
@@ -17,8 +15,10 @@ impl State {
     pub(crate) fn set_service(&mut self, author: &Author, spec: &ServiceSpec) -> Result<Vec<Difference>, Refusal> {
         let subject = Subject::Service(spec.name.clone());
         let old = self.services.get(&spec.name).cloned();
-        // A service outranks every unprotected job and is never preempted, so it would be a way round any budget.
-        author.require(Role::Operator, "make or change a service")?;
+        author.require(Role::User, "make or change a service")?;
+        if author.role() < Role::Operator {
+            self.check_team_cap(spec)?;
+        }
         // It runs as its owner.
         old.as_ref().map_or(Ok(()), |old| author.require_owner(&old.owner, Role::Admin, &subject))?;
         self.check_membership(author, spec.budget.as_ref())?;
@@ -28,26 +28,29 @@ impl State {
         let clusters = self.resolve_clusters(&author.name(), &asked)?;
         self.check_fit(&spec.shape(), &clusters).map_err(|refusal| Refusal::invalid(&subject, refusal))?;
 
-        let mut service = old.as_deref().cloned().unwrap_or_else(|| Service {
-            spec: Arc::new(spec.clone()),
-            owner: author.name(),
-            cluster: clusters[0].clone(),
-            revision: 1,
-            replicas: Default::default(),
-            gains: Default::default(),
-            releases: Default::default(),
-            history: Default::default(),
-        });
-        require(service.cluster == clusters[0], &subject, "it cannot move to another cluster: delete it first")?;
-        service.revision += u32::from(spec.needs_rollout_from(&service.spec));
-        service.spec = Arc::new(spec.clone());
+        let Some(old) = old else {
+            self.services.insert(spec.name.clone(), Arc::new(Service::new(spec, author.name(), clusters[0].clone())));
+            return Ok(compare(&subject, None, Some(spec)));
+        };
+        require(old.cluster == clusters[0], &subject, "it cannot move to another cluster: delete it first")?;
+        Ok(self.store_service(Service::clone(&old), spec))
+    }
+
+    pub(crate) fn store_service(&mut self, mut service: Service, spec: &ServiceSpec) -> Vec<Difference> {
+        let differences = compare(&Subject::Service(spec.name.clone()), Some(&*service.spec), Some(spec));
         // Probes and scrapes change in place, so the replicas' nodes have to hear.
         let attempts = self.replicas_of(&service).filter_map(|job| job.current());
         for node in attempts.map(|attempt| attempt.ranks[0].block.node.clone()).collect::<Vec<_>>() {
             self.edit_node(&node, |_| ());
         }
+        // The first release kept no such note.
+        let is_ready = |job: &Job| job.revision() == Some(service.revision) && job.current().is_some_and(|it| it.ready);
+        let is_proven = self.replicas_of(&service).any(is_ready);
+        service.is_proven |= is_proven;
+        service.change_to(spec);
         self.services.insert(spec.name.clone(), Arc::new(service));
-        Ok(compare(&subject, old.as_ref().map(|old| &*old.spec), Some(spec)))
+        self.rules_revision = self.revision;
+        differences
     }
 
     pub(crate) fn delete_service(&mut self, author: &Author, name: &ServiceName) -> Result<Vec<Difference>, Refusal> {
@@ -64,11 +67,13 @@ impl State {
 fn check_service(spec: &ServiceSpec) -> Result<(), Refusal> {
     check_program(&spec.program(), &spec.env)?;
     require(spec.mounts.is_empty() || spec.image.is_some(), "mounts", "they are for a container: give an `image` too")?;
-    let size = spec.gpus_per_replica;
+    require(spec.nodes() >= 1, "nodes_per_replica", "give at least 1")?;
+    let size = spec.replica_gpus();
     require(size >= 1, "gpus_per_replica", "give at least 1")?;
+    require(!spec.canary || spec.rollout_timeout > Span::ZERO, "canary", "it needs a rollout_timeout above 0")?;
     require((1..=REPLICAS_MAX).contains(&spec.max_replicas), "max_replicas", format_args!("give 1 to {REPLICAS_MAX}"))?;
     require(spec.min_replicas <= spec.max_replicas, "min_replicas", "it is above max_replicas: lower it")?;
-    let too_small = format_args!("no replica could ever start: give at least gpus_per_replica, which is {size}");
+    let too_small = format_args!("no replica could ever start: give at least the GPUs of one, which is {size}");
     require(spec.max_swaps.is_none_or(|cap| cap >= size), "max_swaps", too_small)?;
     require((1.0..=1000.0).contains(&spec.shortfall_penalty), "shortfall_penalty", "give 1 to 1000; 5 to 10 is usual")?;
     require(
@@ -81,6 +86,9 @@ fn check_service(spec: &ServiceSpec) -> Result<(), Refusal> {
         ("warmup", spec.warmup, Span::ZERO, day),
         ("swap_window", spec.swap_window, Span::from_millis(1), day),
         ("withdrawal", spec.withdrawal, Span::ZERO, hour),
+        ("drain_timeout", spec.drain_timeout, Span::ZERO, hour),
+        ("scale_down_delay", spec.scale_down_delay(), Span::ZERO, day),
+        ("rollout_timeout", spec.rollout_timeout, Span::ZERO, day),
         ("grace", spec.grace, Span::ZERO, hour),
         ("day", spec.day, Span::from_secs(1), day),
     ] {
@@ -94,11 +102,7 @@ fn check_service(spec: &ServiceSpec) -> Result<(), Refusal> {
     let cure = "give a `preset` or a `running` gauge; Triton, or a `finished` counter alone, needs `request_time` too";
     require(counts_running, "scrape", cure)?;
     require(is_path(&scrape.path), "scrape.path", "give a URL's path, like /metrics")?;
-    require(
-        scrape.port_offset < PORTS_PER_ATTEMPT,
-        "scrape.port_offset",
-        format_args!("give 0 to {}", PORTS_PER_ATTEMPT - 1),
-    )?;
+    require(scrape.port_offset < Launch::PORTS, "scrape.port_offset", format_args!("give 0 to {}", Launch::PORTS - 1))?;
     require(
         (0.001..=1e6).contains(&scrape.requests_per_replica),
         "scrape.requests_per_replica",

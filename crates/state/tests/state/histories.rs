@@ -117,8 +117,9 @@ pub fn command(state: &State, dice @ [kind, a, b, c, d, e]: Dice) -> Command {
         }
         27 => Command::Decide(vec![Decision::AddReplica {
             service: parse("chat"),
-            block: block(a % NODES, c as u32 % 4, 1),
+            blocks: vec![block(a % NODES, c as u32 % 4, 1)],
             evict,
+            is_trial: b % 4 == 0,
         }]),
         28 => Command::Decide(vec![Decision::RemoveReplica { job: any_job }]),
         29 => Command::Inject { node: on, gpu: b as u32 % 4, fault: Fault::Xid([43, 94, 48, 79][c % 4]) },

@@ -94,7 +94,12 @@ fn a_service_cannot_swap_past_its_cap_but_restarts_a_dead_replica_for_nothing() 
     let chat = ServiceSpec { max_swaps: Some(2), ..ServiceSpec::new(parse("chat"), 4) };
     world.configure(Manifest { services: vec![chat], ..Manifest::default() });
     let add = |world: &mut World, gpu| {
-        world.decide(Decision::AddReplica { service: parse("chat"), block: block(0, gpu, 1), evict: Vec::new() })
+        world.decide(Decision::AddReplica {
+            service: parse("chat"),
+            blocks: vec![block(0, gpu, 1)],
+            evict: Vec::new(),
+            is_trial: false,
+        })
     };
     assert_eq!([0, 1, 2].map(|gpu| add(&mut world, gpu).is_ok()), [true, true, false]);
 
