@@ -3,4 +3,4 @@
 set -euo pipefail
 
 [[ -x target/traefik/bin/traefik ]] || micromamba create --yes --quiet --prefix "$PWD/target/traefik" --channel conda-forge traefik
-python3 tests/traefik/check.py "$SLOTWISE" "$PWD/target/traefik/bin/traefik"
+python3 -B tests/serving/own_traefik.py "$PWD/target/traefik/bin/traefik"

@@ -155,7 +155,7 @@ fn every_route_refuses_all_but_those_it_is_for() {
         assert_eq!(status, 200, "{row:?}: {answer}");
         // These change nothing that is audited.
         if !row.0.starts_with("GET")
-            && !["demand", "preview", "input", "checkpoint"].iter().any(|end| row.1.ends_with(end))
+            && !["demand", "preview", "input", "checkpoint", "wake", "undo"].iter().any(|end| row.1.ends_with(end))
         {
             let author = if first == "admin" { "root" } else { first };
             assert_eq!(plane.list("audit").get(before).map(|change| &change["by"]), Some(&author.into()), "{row:?}");

@@ -264,7 +264,8 @@ impl Play {
         if leader.planned.0 != state.revision() || leader.planned.1 <= now {
             let plan = leader.planner.plan(&state, &parse("main"), &Predictions::default(), now);
             // A real planner hears when its proposal is lost, and plans again.
-leader.planned = (state.revision(), if plan.decisions.is_empty() { plan.wake_at } else { now + STEP + STEP });
+            leader.planned =
+                (state.revision(), if plan.decisions.is_empty() { plan.wake_at } else { now + STEP + STEP });
             commands.extend((!plan.decisions.is_empty()).then_some(Command::Decide(plan.decisions)));
         }
         commands.into_iter().for_each(|command| self.propose(command));

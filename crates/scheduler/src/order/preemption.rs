@@ -11,6 +11,8 @@ use crate::{
 /// A job preempts only one that has this many fewer points. It is the price of the victim's restart, and keeps
 /// near-equals from taking turns.
 pub const MARGIN: f64 = 4.0;
+/// A budget that leads by this much, which is 2% of its owed time, no longer leaves anything to debug jobs.
+const PRESSING_LEAD: f64 = 25.0;
 /// GPUs often come free by themselves, so a job waits a little before it preempts a funded one: this part of the
 /// victim's protection, up to the most below. That is longer as the victim is larger, and halves with each point of
 /// brevity that the job has beyond the margin.
@@ -125,7 +127,7 @@ pub fn gives_way(occupant: &Occupant, kind: &JobKind, skips: bool, contest: Cont
         (MOVE_AFTER, if moves && theirs.is_free() { Timestamp::EPOCH } else { Timestamp::NEVER })
     } else if theirs.is_free() || (skips && occupant.yields_to_debug() && is_much_shorter) {
         (Span::ZERO, Timestamp::EPOCH)
-    } else if contest.is_scarce && occupant.yields_to_debug() {
+    } else if contest.is_scarce && occupant.yields_to_debug() && lead - brevity < PRESSING_LEAD {
         (Span::ZERO, Timestamp::NEVER)
     } else if lead >= MARGIN {
         (patience(kind, occupant, brevity - MARGIN), settled_at(occupant, kind))

@@ -158,3 +158,29 @@ fn a_draining_node_empties_as_contracts_run_out_and_its_jobs_go_elsewhere() {
     cluster.wait("1m");
     assert_eq!(cluster.blocks(job)[0].node, node(1));
 }
+
+#[test]
+fn protected_work_is_cleared_in_time_for_demand_that_is_expected_days_ahead() {
+    let mut cluster = Cluster::new(1, 8);
+    cluster.serve(chat(8));
+    cluster.expect(Some(1.0), &[1.0], Knowledge::Weekly);
+    let demand = slotwise_model::ExpectedDemand { from: at("3d"), until: at("3d4h"), gpus: 6.0 };
+    cluster.run(Command::Expect { service: parse("chat"), demand });
+    let [long, short] = ["4d", "2d"].map(|limit| cluster.submit_many(4, gpus(1).limit(limit)));
+    assert!(cluster.running(&long) <= 2 && cluster.running(&long) + cluster.running(&short) >= 6);
+    cluster.wait("3d");
+    assert_eq!(cluster.ready(), 6);
+    cluster.wait("4h1m");
+    assert_eq!((cluster.ready(), cluster.running(&long)), (1, 4));
+}
+
+#[test]
+fn room_is_kept_for_replicas_of_several_nodes() {
+    let mut cluster = Cluster::new(5, 8);
+    cluster.serve(ServiceSpec { gpus_per_replica: 8, nodes_per_replica: Some(2), ..chat(2) });
+    cluster.expect(Some(10.0), &[10.0, 30.0], Knowledge::Weekly);
+    let endless = cluster.submit_many(3, gpus(8));
+    cluster.wait("1h");
+    assert_eq!((cluster.running(&endless), cluster.ready()), (1, 2));
+    assert!(cluster.replicas().all(|replica| replica.ranks.len() == 2));
+}

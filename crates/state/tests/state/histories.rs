@@ -103,7 +103,13 @@ pub fn command(state: &State, dice @ [kind, a, b, c, d, e]: Dice) -> Command {
             [Target::Node(on), Target::Service(parse("chat")), Target::Budget(parse("team"))][b % 3].clone(),
         ),
         26 => {
-            let chat = ServiceSpec { command: vec![(b % 2).to_string()], ..ServiceSpec::new(parse("chat"), 3) };
+            let (nodes_per_replica, canary) = (Some(1 + u32::from(c % 5 == 0)), c % 3 == 0);
+            let chat = ServiceSpec {
+                command: vec![(b % 3).to_string()],
+                nodes_per_replica,
+                canary,
+                ..ServiceSpec::new(parse("chat"), 3)
+            };
             let policy = Policy {
                 keep_jobs: Some(Span::from_mins(c as i64 % 30)),
                 fence: Some(d % 3 == 0),
@@ -117,7 +123,9 @@ pub fn command(state: &State, dice @ [kind, a, b, c, d, e]: Dice) -> Command {
         }
         27 => Command::Decide(vec![Decision::AddReplica {
             service: parse("chat"),
-            blocks: vec![block(a % NODES, c as u32 % 4, 1)],
+            blocks: Vec::from_iter(
+                (0..=usize::from(e % 5 == 0)).map(|rank| block((a + rank) % NODES, c as u32 % 4, 1)),
+            ),
             evict,
             is_trial: b % 4 == 0,
         }]),
@@ -129,6 +137,19 @@ pub fn command(state: &State, dice @ [kind, a, b, c, d, e]: Dice) -> Command {
         35..=37 => Command::Tick { leading_since: Timestamp::EPOCH },
         40 if !held.is_empty() => Command::Requeue { attempt: held[0], held: c % 3 == 0 },
         41 if !held.is_empty() && d % 2 == 0 => Command::Checkpoint { attempt: held[0], loaded: c % 3 == 0 },
+        42 if d % 2 == 0 => {
+            let (service, from) = (parse("chat"), state.now());
+            let revision = state.services().get(&service).map_or(0, |it| it.revision) + u32::from(b % 5 == 0);
+            match c % 4 {
+                0 => Command::Promote { service, revision },
+                1 => Command::Undo { service, revision },
+                2 => Command::Expect {
+                    service,
+                    demand: slotwise_model::ExpectedDemand { from, until: from + Span::from_mins(9), gpus: 2.0 },
+                },
+                _ => Command::RecordDelivery { service, step: from, delivery: Default::default() },
+            }
+        }
         38..=39 => {
             Command::Adopt { found: here.map_or(Vec::new(), |node| orphans(state, node, dice)), node: on, agent }
         }
