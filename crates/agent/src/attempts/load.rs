@@ -70,8 +70,8 @@ fn total(metrics: &str, name: &str, preset: Option<Preset>) -> Result<f64, Strin
     Ok(match preset {
         // The ranks that share a copy of the model each report its requests, and again by priority.
         Some(Preset::Sglang) => groups.map(|values| values.into_iter().fold(0.0, most)).sum(),
-        // A request to an ensemble passes through each of its models.
-        Some(Preset::Triton) => groups.map(|values| values.iter().sum()).fold(0.0, most),
+        // A request to an ensemble succeeds at each of its models, though it waits at one at a time.
+        Some(Preset::Triton) if name.ends_with("success") => groups.map(|values| values.iter().sum()).fold(0.0, most),
         _ => groups.flatten().fold(0.0, |sum, value| sum + value),
     })
 }

@@ -13,7 +13,7 @@ const COVERAGE: f64 = 0.95;
 const RECENT_HOURS: f64 = 4.0;
 const LEVEL_HOURS: f64 = 24.0;
 /// The priors count for as much as this many independent errors.
-const PRIOR_STRENGTH: f64 = 8.0;
+const PRIOR_STRENGTH: f64 = 30.0;
 /// Errors also count on their own over this many last days, so that a margin widens at once and narrows slowly.
 const ALERT_DAYS: usize = 2;
 /// Neighbouring errors overlap: a day of day-ahead errors holds only about this many independent ones.
@@ -96,9 +96,9 @@ fn signals(residuals: &[Option<f64>], steps_per_hour: f64) -> Vec<Signals> {
     residuals.iter().map(advance).collect()
 }
 
-/// Before any evidence: the latest residual fades over two hours into half of the running means.
+/// Before any evidence: the latest residual fades over four hours into half of the running means.
 fn prior(lead_hours: f64) -> Signals {
-    let (latest, recent) = ((-lead_hours / 2.0).exp(), (-lead_hours / 12.0).exp());
+    let (latest, recent) = ((-lead_hours / 4.0).exp(), (-lead_hours / 12.0).exp());
     let rest = (1.0 - latest) / 2.0;
     Signals::new(latest, rest * recent, rest * (1.0 - recent), 0.0)
 }

@@ -9,8 +9,10 @@ use crate::statistics::{mean, quantile};
 const DAYS_SCORED: usize = 14;
 /// The weight of the weekly pattern before there is evidence, which counts for as much as a day of it.
 const WEEKLY_WEIGHT_PRIOR: f64 = 0.25;
-/// Neighbours within this part of a day (20 minutes) are averaged.
-const SMOOTHING_PER_DAY: usize = 72;
+/// Neighbours within this part of a day (40 minutes) are averaged.
+const SMOOTHING_PER_DAY: usize = 36;
+/// Yesterday's difference from the usual counts up to this much, so that a burst is not expected again.
+const YESTERDAY_MAX: f64 = 0.3;
 
 pub(super) struct Profile {
     /// Level less profile, for the last steps up to the present.
@@ -41,6 +43,11 @@ pub(super) fn fit(levels: &[Option<f64>], day: usize) -> Profile {
     let mut usual = smooth(&medians, radius);
     let weekly = smooth(&differences(&weekdays, &usual), radius);
     refine(&mut usual, &weekly, WEEKLY_WEIGHT_PRIOR, scored, day);
+    // A client that came yesterday tends to come again at the same hour, days before the median has heard of it.
+    let yesterday: Vec<_> = steps().map(|step| earlier(step, day).next().flatten()).collect();
+    let mut news = smooth(&differences(&yesterday, &usual), day / 24);
+    news.iter_mut().flatten().for_each(|change| *change = change.clamp(-YESTERDAY_MAX, YESTERDAY_MAX));
+    refine(&mut usual, &news, 0.0, scored, day);
     // What smoothing took out is noise for most services, but a sharp edge for one that jumps at nine every day.
     for rough in [medians, weekdays] {
         refine(&mut usual, &differences(&rough, &smooth(&rough, radius)), 0.0, scored, day);
