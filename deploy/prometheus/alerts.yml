@@ -84,7 +84,7 @@ groups:
         for: 15m
         labels: { severity: critical }
         annotations:
-          summary: "{{ $value }} of the services have fewer ready replicas than their minimum."
+          summary: "{{ $value }} of the services have fewer ready replicas than their demand or their minimum."
       - alert: SlotwiseClusterPaused
         expr: max by (job) (slotwise_clusters_paused and on (job, instance) slotwise_leader == 1) > 0
         for: 4h

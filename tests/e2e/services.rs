@@ -106,7 +106,9 @@ fn a_version_that_never_becomes_ready_fails_its_rollout_while_the_last_good_one_
     plane.write("good.toml", &chat(1));
     plane.run("apply --wait good.toml");
     plane.write("bad.toml", &format!("{}\nreadiness_path = \"/\"\nrollout_timeout = \"1s\"", chat(2)));
-    plane.assert_refuses("apply --wait bad.toml", "never became ready");
+    plane.run("apply bad.toml");
+    until("it has failed", || rollout(&plane)["state"] == "failed");
+    plane.assert_refuses("rollout wait chat", "never became ready");
     plane.run("demand chat 3");
     until("it has grown", || endpoints(&plane).len() == 3);
     let good = endpoints(&plane);
@@ -120,10 +122,11 @@ fn a_version_that_never_becomes_ready_fails_its_rollout_while_the_last_good_one_
 #[test]
 fn a_rollout_says_that_it_waits_for_room_pauses_at_its_canary_and_can_be_undone() {
     let plane = Plane::lone(1, 2);
+    let blocker = plane.hold("");
     plane.apply(&chat(1));
     plane.run("rollout wait chat");
     plane.assert_refuses("rollout undo chat", "no earlier version");
-    let (first, blocker) = (endpoints(&plane), plane.hold(""));
+    let first = endpoints(&plane);
     plane.apply(&format!("{}\ncanary = true", chat(2)));
     assert!(plane.run("services").contains("trying, with 0 updated and 1 outdated; it waits for room"));
     plane.assert_refuses("rollout promote chat", "has not been ready");

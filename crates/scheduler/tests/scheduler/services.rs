@@ -176,7 +176,7 @@ fn protected_work_is_cleared_in_time_for_demand_that_is_expected_days_ahead() {
 
 #[test]
 fn room_is_kept_for_replicas_of_several_nodes() {
-    let mut cluster = Cluster::new(5, 8);
+    let mut cluster = Cluster { world: slotwise_state::testing::World::current(5, 8), ..Cluster::new(0, 0) };
     cluster.serve(ServiceSpec { gpus_per_replica: 8, nodes_per_replica: Some(2), ..chat(2) });
     cluster.expect(Some(10.0), &[10.0, 30.0], Knowledge::Weekly);
     let endless = cluster.submit_many(3, gpus(8));

@@ -31,13 +31,13 @@ impl Service {
             (self.revision, self.is_proven, self.previous) = (previous.revision, true, good);
         } else {
             self.begin_revision();
+            self.highest_revision = self.revision;
             self.trial = good.map(|good| Trial { good, state: TrialState::Starting { deadline: Timestamp::NEVER } });
         }
     }
 
     fn begin_revision(&mut self) {
-        self.highest_revision = self.highest_revision.max(self.revision) + 1;
-        (self.revision, self.is_proven) = (self.highest_revision, false);
+        (self.revision, self.is_proven) = (self.highest_revision.max(self.revision) + 1, false);
     }
 
     fn end_trial(&mut self) {
@@ -84,7 +84,9 @@ impl State {
     pub(crate) fn note_replica_ready(&mut self, id: JobId) {
         let job = &self.jobs[&id];
         let is_first = |service: &&Service| !service.is_proven && job.revision() == Some(service.revision);
-        let is_wanted = |service: &&Service| service.trial.is_none() || service.is_trying();
+        let is_wanted = |service: &&Service| {
+            service.spec.rollout_timeout > Span::ZERO && (service.trial.is_none() || service.is_trying())
+        };
         let Some(name) = self.service_of(job).filter(is_first).filter(is_wanted).map(|it| it.spec.name.clone()) else {
             return;
         };

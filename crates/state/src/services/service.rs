@@ -20,6 +20,7 @@ pub struct Service {
     pub releases: Vector<(Timestamp, u32)>,
     /// The highest demand in GPUs seen in each step of [`ServiceSpec::history_step`]. A missing step is a gap.
     pub history: OrdMap<Timestamp, f32>,
+    /// Of those that were tried. This and the next three stay empty while `rollout_timeout` is 0.
     pub(crate) highest_revision: u32,
     /// Whether a replica of this revision has been ready.
     pub is_proven: bool,
@@ -80,7 +81,7 @@ impl Service {
             gains,
             releases,
             history,
-            highest_revision: 1,
+            highest_revision: 0,
             is_proven: false,
             trial: None,
             previous: None,

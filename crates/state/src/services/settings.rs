@@ -43,9 +43,9 @@ impl State {
         for node in attempts.map(|attempt| attempt.ranks[0].block.node.clone()).collect::<Vec<_>>() {
             self.edit_node(&node, |_| ());
         }
-        // The first release kept no such note.
+        // With no `rollout_timeout` until now, no note has been kept of this.
         let is_ready = |job: &Job| job.revision() == Some(service.revision) && job.current().is_some_and(|it| it.ready);
-        let is_proven = self.replicas_of(&service).any(is_ready);
+        let is_proven = spec.rollout_timeout > Span::ZERO && self.replicas_of(&service).any(is_ready);
         service.is_proven |= is_proven;
         service.change_to(spec);
         self.services.insert(spec.name.clone(), Arc::new(service));
