@@ -11,6 +11,7 @@ pub(crate) mod init;
 mod job_folder;
 pub(crate) mod launch;
 pub(crate) mod main;
+pub(crate) mod meter;
 pub(crate) mod processes;
 pub(crate) mod runner;
 pub(crate) mod spare;

@@ -232,6 +232,8 @@ pub struct Catalog {
     pub default_cluster: Option<ClusterName>,
     pub kinds: Vec<NodeKind>,
     pub profiles: BTreeMap<ProfileName, Profile>,
+    /// Those that jobs' notices may be mailed to.
+    pub mail_domains: Vec<String>,
 }
 
 /// Nodes that are alike.

@@ -1,5 +1,5 @@
-//! A job's options as users see them: the flags of `submit` and the body of `POST /v1/jobs`, how those become the stored
-//! spec, and how the spec is shown again. A new option is added here, to the spec, and where it is acted on.
+//! A job's options as users see them: the flags of `submit` and the body of `POST /v1/jobs`, and how those become the
+//! stored spec. A new option is added here, to the spec, and where it is acted on.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -22,8 +22,11 @@ pub struct NewJob {
     #[cfg_attr(feature = "clap", arg(long, value_name = "N", allow_negative_numbers = true, value_parser = count))]
     pub gpus: Option<u32>,
     /// A gang: the command runs once on each node [default: 1]
-    #[cfg_attr(feature = "clap", arg(long, value_name = "N", allow_negative_numbers = true, value_parser = count))]
+    #[cfg_attr(feature = "clap", arg(skip))]
     pub nodes: Option<u32>,
+    /// A resumable gang gets from `nodes` up to this many, and is restarted to change its size
+    #[cfg_attr(feature = "clap", arg(skip))]
+    pub max_nodes: Option<u32>,
     /// On each node [default: in proportion to the GPUs]
     #[cfg_attr(feature = "clap", arg(long, value_name = "N"))]
     pub cpus: Option<Cpus>,
@@ -100,6 +103,15 @@ pub struct NewJob {
     /// Start it again this many times if its command fails
     #[cfg_attr(feature = "clap", arg(long, value_name = "N", default_value_t = 0))]
     pub retries: u32,
+    /// Queue it again at its time limit, this many times. It has to be --resumable
+    #[cfg_attr(feature = "clap", arg(long, value_name = "N", default_value_t = 0))]
+    pub continuations: u32,
+    /// Send notice of these. An array sends one of each [default with --notify-to: end]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "EVENTS", value_delimiter = ',', ignore_case = true))]
+    pub notify: Vec<Occasion>,
+    /// A mail address or a webhook's URL that the operator allows [default: your mail address]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "WHERE"))]
+    pub notify_to: Vec<String>,
     /// Signal the command before its time limit, like USR1@5m; steps:USR1@5m signals its steps instead
     #[cfg_attr(feature = "clap", arg(long, value_name = "SIGNAL@DURATION", value_parser = checked::<Warning>))]
     pub signal: Option<String>,
@@ -135,6 +147,9 @@ pub struct NewJob {
     pub env: BTreeMap<String, String>,
     #[cfg_attr(feature = "clap", arg(skip))]
     pub split_stderr: bool,
+    /// Whether its submitter will send its standard input, as `slotwise run` does
+    #[cfg_attr(feature = "clap", arg(skip))]
+    pub takes_input: bool,
     /// Whether the answer should wait a moment for the planner, to say when the job will start and how long it will run
     #[cfg_attr(feature = "clap", arg(skip))]
     pub predict: bool,
@@ -162,44 +177,6 @@ impl Script {
         let path = format!("{}/script/{}", slotwise_model::JOB_DIR, self.name);
         line.unwrap_or("bash").split_whitespace().map(Into::into).chain([path]).collect()
     }
-}
-
-/// What a job asked for, with the defaults filled in.
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-pub struct JobOptions {
-    pub after: Vec<String>,
-    pub command: Vec<String>,
-    pub folder: String,
-    pub output: Option<String>,
-    pub error: Option<String>,
-    pub pty: bool,
-    pub split_stderr: bool,
-    pub image: Option<String>,
-    pub mounts: Vec<String>,
-    pub nodes: u32,
-    /// On each node.
-    pub gpus: u32,
-    pub cpus: Option<Cpus>,
-    pub memory: Option<Memory>,
-    pub gpu_types: Vec<GpuType>,
-    pub time_limit: Span,
-    pub resumable: bool,
-    pub retries: u32,
-    pub signal: Option<String>,
-    pub grace: Span,
-    pub progress_timeout: Option<Span>,
-    pub name: String,
-    pub budget: Option<BudgetPath>,
-    pub whole_nodes: bool,
-    pub on_nodes: Option<String>,
-    pub exclude_nodes: Option<String>,
-    pub features: Vec<String>,
-    pub singleton: bool,
-    pub start_time: Option<String>,
-    pub labels: BTreeMap<String, String>,
-    pub runs: Runs,
-    /// Its name.
-    pub script: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -253,7 +230,7 @@ impl NewJob {
                 image: self.image.map(|name| Image { name, mounts: self.mounts }),
                 runs: self.runs.unwrap_or_default(),
                 script,
-                overwrite: self.overwrite,
+                overwrite: self.overwrite, takes_input: self.takes_input,
             },
             shape: Shape {
                 nodes: self.nodes.unwrap_or(shape.nodes),
@@ -277,7 +254,7 @@ impl NewJob {
                 resumable: self.resumable,
                 grace: self.grace.unwrap_or(contract.grace),
                 progress_timeout: self.progress_timeout,
-                retries: self.retries,
+                retries: self.retries, continuations: self.continuations,
                 warning: self.signal.map(|text| parsed("signal", &text)).transpose()?,
             },
             array: self.array.map(|text| parsed("array", &text)).transpose()?,
@@ -288,6 +265,11 @@ impl NewJob {
             labels: labels
                 .collect::<Option<_>>()
                 .ok_or_else(|| BadField::new("labels", "write each like NAME=VALUE"))?,
+            flexible: NodeRange::of(self.nodes.unwrap_or(shape.nodes), self.max_nodes),
+            notify: Notify {
+                on: if self.notify.is_empty() && !self.notify_to.is_empty() { [Occasion::End].into() } else { self.notify.into_iter().collect() },
+                to: self.notify_to.into_iter().collect(),
+            },
             budget: self.budget,
             work: self
                 .work
@@ -296,45 +278,6 @@ impl NewJob {
         };
         spec.shape.protocol = spec.protocol_needed();
         Ok((spec, Environment(self.env)))
-    }
-}
-
-impl JobOptions {
-    pub fn of(spec: &JobSpec) -> Self {
-        let choice = spec.shape.choice.as_deref();
-        Self {
-            after: spec.after.iter().map(ToString::to_string).collect(),
-            command: spec.program.command.clone(),
-            folder: spec.program.folder.clone(),
-            output: spec.program.output.clone(),
-            error: spec.program.error.clone(),
-            pty: spec.program.pty,
-            split_stderr: spec.program.split_stderr,
-            image: spec.program.image.as_ref().map(|image| image.name.clone()),
-            mounts: spec.program.image.iter().flat_map(|image| image.mounts.clone()).collect(),
-            nodes: spec.shape.nodes,
-            gpus: spec.shape.gpus,
-            cpus: spec.shape.cpus,
-            memory: spec.shape.memory,
-            gpu_types: spec.shape.gpu_types.clone(),
-            time_limit: spec.contract.time_limit,
-            resumable: spec.contract.resumable,
-            retries: spec.contract.retries,
-            signal: spec.contract.warning.map(|warning| warning.to_string()),
-            grace: spec.contract.grace,
-            progress_timeout: spec.contract.progress_timeout,
-            name: spec.name.clone(),
-            budget: spec.budget.clone(),
-            whole_nodes: spec.shape.whole,
-            on_nodes: choice.and_then(|choice| listed(&choice.among)),
-            exclude_nodes: choice.and_then(|choice| listed(&choice.except)),
-            features: choice.iter().flat_map(|choice| &choice.features).map(ToString::to_string).collect(),
-            singleton: spec.singleton,
-            start_time: spec.start_time.map(|time| time.to_string()),
-            labels: spec.labels.clone(),
-            runs: spec.program.runs,
-            script: spec.program.script.clone(),
-        }
     }
 }
 
@@ -347,12 +290,6 @@ impl BadField {
 fn nodes(field: &str, list: &Option<String>) -> Result<BTreeSet<NodeName>, BadField> {
     let names = node_list::expand(list.as_deref().unwrap_or_default()).map_err(|error| BadField::new(field, error))?;
     names.iter().map(|name| parsed(field, name)).collect()
-}
-
-fn listed(nodes: &BTreeSet<NodeName>) -> Option<String> {
-    let mut names = Vec::from_iter(nodes.iter().map(NodeName::as_str));
-    node_list::sort(&mut names);
-    (!names.is_empty()).then(|| node_list::compress(&names))
 }
 
 fn parsed<T: FromStr<Err: Display>>(field: &str, text: &str) -> Result<T, BadField> {

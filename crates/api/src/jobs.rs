@@ -23,6 +23,9 @@ pub struct Submitted {
     pub warnings: Vec<String>,
     /// Why it has not joined the line, in words.
     pub reason: Option<String>,
+    /// It can never run, since what it was to wait for has ended in another way.
+    #[serde(default)]
+    pub cannot_run: bool,
     /// With `predict`. The wait is unset where the planner cannot tell.
     pub expected_wait: Option<Span>,
     pub estimate: Option<Estimate>,
@@ -85,6 +88,7 @@ pub struct Job {
     pub gpu_utilization_percent: Option<f64>,
     /// How long it has used none of its GPUs, once that is past `idle_after`.
     pub idle_for: Option<Span>,
+    pub used: Used,
     pub submitted_at: Timestamp,
     pub ended_at: Option<Timestamp>,
     pub attempts: Vec<Attempt>,
@@ -201,4 +205,30 @@ pub struct Checkpoint {
     /// It has loaded a checkpoint and is at work again, rather than saved one.
     #[serde(default)]
     pub loaded: bool,
+}
+
+/// Over all its attempts so far. What was never measured is unset.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Used {
+    pub gpu_hours: f64,
+    /// The mean over its GPUs and its run.
+    pub gpu_utilization_percent: Option<f64>,
+    /// On one GPU.
+    pub peak_gpu_memory_mib: Option<u64>,
+    pub cpu_seconds: f64,
+    /// On one node, resident.
+    pub peak_memory_mib: Option<u64>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Retry {
+    /// Leave what has succeeded.
+    pub failed: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Retried {
+    /// The one job that all the others lead to, or else the one that was named.
+    pub wait_for: JobId,
 }

@@ -12,13 +12,14 @@ mod jobs;
 mod operations;
 mod queue;
 mod services;
+mod shown_options;
 mod timeline;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    access::*, budgets::*, error::*, fleet::*, job_options::*, jobs::*, operations::*, queue::*, services::*,
+    access::*, budgets::*, error::*, fleet::*, job_options::*, jobs::*, operations::*, queue::*, services::*, shown_options::*,
     timeline::*,
 };
 

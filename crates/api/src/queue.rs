@@ -33,6 +33,9 @@ pub struct JobFilter {
     /// The last id of the page before.
     pub after: Option<JobId>,
     pub limit: Option<usize>,
+    /// The limit keeps the last, rather than the first. They come in the same order.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub latest: bool,
 }
 
 /// As much of a job as a line in a table shows.
@@ -54,6 +57,7 @@ pub struct JobSummary {
     pub node: Option<NodeName>,
     pub reason: Option<String>,
     pub idle_for: Option<Span>,
+    pub submitted_at: Timestamp,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

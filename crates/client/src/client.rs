@@ -28,7 +28,11 @@ pub fn with_client<T>(command: impl AsyncFnOnce(Client) -> anyhow::Result<T>) ->
 }
 
 pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(work);
+    // A read of standard input cannot be given up.
+    runtime.shutdown_background();
+    result
 }
 
 impl Client {
@@ -88,6 +92,10 @@ impl Client {
         self.call(Method::POST, "jobs", |request| request.header(api::IDEMPOTENCY_KEY, key).json(job)).await
     }
 
+    pub async fn retry(&self, id: JobId, retry: &api::Retry, key: &str) -> Result<api::Retried, ClientError> {
+        self.call(Method::POST, &format!("jobs/{id}/retry"), |request| request.header(api::IDEMPOTENCY_KEY, key).json(retry)).await
+    }
+
     pub async fn backup(&self) -> Result<Vec<u8>, ClientError> {
         Ok(self.0.send(Method::POST, "backups", |request| request).await?.1)
     }
@@ -128,7 +136,7 @@ impl Client {
             filter.limit = Some((wanted - jobs.len()).min(api::PAGE_MAX));
             let page: Vec<T> = self.query(path, &filter).await?;
             let Some(last) = page.last() else { break };
-            filter.after = Some(id(last));
+            (filter.after, filter.latest) = (Some(id(last)), false);
             if jobs.is_empty() { jobs = page } else { jobs.extend(page) }
         }
         Ok(jobs)

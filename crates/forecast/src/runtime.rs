@@ -34,6 +34,8 @@ const LIMIT_SHARE_USED: f64 = 1.0 / 3.0;
 const LIMIT_SPREAD: f64 = 1.2;
 /// A description that leaves this much spread open says less than earlier runs of the same name do.
 const VAGUE_SPREAD: f64 = 0.7;
+/// An estimate is said to rest on runs only if it is within this many times the longest of them.
+const REACH: f64 = 3.0;
 
 /// Of the whole run, and never past its time limit.
 #[derive(Debug, Clone, PartialEq)]
@@ -91,11 +93,13 @@ impl Estimator {
             }
         };
         let groups = loosest.map(|loosest| self.habits.groups(job, loosest)).unwrap_or_default();
-        if let Some(closest) = groups.last() {
-            (basis.alike_in, basis.alike_runs) = (Some(closest.likeness), closest.runs);
-        }
         let survival = |secs| habits::survival(&groups, &|secs| distribution.survival(secs), secs);
         let [p50, p90] = [0.5, 0.9].map(|share| quantile_after(survival, elapsed, share).min(limit).max(elapsed));
+        // Runs that all stopped far sooner say nothing of this length.
+        match groups.iter().rfind(|group| group.longest_secs() * REACH >= p50.as_secs_f64()) {
+            Some(closest) => (basis.alike_in, basis.alike_runs) = (Some(closest.likeness), closest.runs),
+            None => basis.shorter_runs = groups.last().map_or(0, |group| group.runs),
+        }
         Estimate { p50, p90, basis }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ArrayTask, AttemptId, ControlPlaneId, Environment, GpuSet, HealthReport, JOB_DIR, JobAccess, Lease, Memory,
+    ArrayTask, AttemptId, Consumption, ControlPlaneId, Environment, GpuSet, HealthReport, JOB_DIR, JobAccess, Lease, Memory,
     Program, Repair, Resources, Runs, Scrape, ServiceName, Span, TraceId, UserName, Warning,
 };
 
@@ -97,6 +97,8 @@ pub struct Report {
     pub attempts: Vec<(AttemptId, Observed)>,
     /// The one that its shims hold, and any that it is about to give them.
     pub leases: Vec<Lease>,
+    /// Of those that have ended.
+    pub consumption: Vec<(AttemptId, Consumption)>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ArraySpec, BudgetPath, ClusterName, Cpus, Dependency, Digest, GpuType, Memory, NodeChoice, NodeName, ParseError,
+    ArraySpec, BudgetPath, ClusterName, Cpus, Dependency, Digest, GpuType, Memory, NodeChoice, NodeName, Notify, ParseError,
     Span, StartTime, Warning, work::Work,
 };
 
@@ -32,6 +32,34 @@ pub struct JobSpec {
     pub held: bool,
     /// Its owner's notes, which nothing here reads.
     pub labels: BTreeMap<String, String>,
+    /// For a gang of flexible size. `shape.nodes` is then the least while it waits, and otherwise what it was given.
+    pub flexible: Option<NodeRange>,
+    pub notify: Notify,
+}
+
+/// Written `4` or `2-8`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeRange {
+    pub least: u32,
+    pub most: u32,
+}
+
+impl NodeRange {
+    /// Unset if it leaves no choice.
+    pub fn of(least: u32, most: Option<u32>) -> Option<Self> {
+        most.filter(|&most| most != least).map(|most| Self { least, most })
+    }
+}
+
+impl FromStr for NodeRange {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let (least, most) = text.split_once('-').unwrap_or((text, text));
+        let range = least.parse().ok().zip(most.parse().ok()).map(|(least, most)| Self { least, most });
+        let cure = "write a whole number up to 1000000, or the least and the most, like 2-8";
+        range.filter(|it| it.least <= it.most && it.most <= 1_000_000).ok_or_else(|| ParseError::new(text, "a number of nodes", cure))
+    }
 }
 
 /// What a job runs.
@@ -53,6 +81,8 @@ pub struct Program {
     pub script: Option<String>,
     /// Whether its first attempt empties `output` and `error`.
     pub overwrite: bool,
+    /// Whether its submitter will send the standard input of its first attempt and rank.
+    pub takes_input: bool,
 }
 
 /// Where a job's command runs. On any node where it does not, the job is only room for steps.
@@ -125,6 +155,8 @@ pub struct Contract {
     /// How often it is started again after its own command has failed.
     pub retries: u32,
     pub warning: Option<Warning>,
+    /// How often it is queued again at its time limit.
+    pub continuations: u32,
 }
 
 /// From 1 to 10; higher goes first within a budget.
@@ -157,9 +189,9 @@ pub enum JobState {
 impl JobSpec {
     /// For [`Shape::protocol`]. An agent of the release before has no place for what has been added since.
     pub fn protocol_needed(&self) -> u8 {
-        let Program { runs, script, overwrite, .. } = &self.program;
+        let Program { runs, script, overwrite, takes_input, .. } = &self.program;
         let warns_steps = self.contract.warning.is_some_and(|warning| warning.steps);
-        if *runs != Runs::OnEveryNode || script.is_some() || *overwrite || warns_steps { 2 } else { 0 }
+        if *runs != Runs::OnEveryNode || script.is_some() || *overwrite || *takes_input || warns_steps { 2 } else { 0 }
     }
 }
 
@@ -206,7 +238,7 @@ impl Default for Contract {
             grace: Self::GRACE_DEFAULT,
             progress_timeout: None,
             retries: 0,
-            warning: None,
+            warning: None, continuations: 0,
         }
     }
 }

@@ -6,7 +6,10 @@
 mod array;
 mod assignment;
 mod budget;
+mod changes;
+mod consumption;
 mod dependency;
+mod notify;
 mod fault_class;
 mod gpus;
 mod health;
@@ -67,3 +70,7 @@ pub use time::{Span, Timestamp};
 pub use token::{Session, Token};
 pub use trace::TraceId;
 pub use warning::{Warning, WarningSignal};
+pub use changes::Changes;
+pub use consumption::Consumption;
+pub use job::NodeRange;
+pub use notify::{Notify, Occasion};

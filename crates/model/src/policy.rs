@@ -30,6 +30,12 @@ pub struct Policy {
     pub login_life: Option<Span>,
     /// These replace all that there were.
     pub profiles: Option<BTreeMap<ProfileName, Profile>>,
+    /// Jobs' notices may go to these URLs, and to any below them.
+    pub webhooks: Option<Vec<String>>,
+    /// And by mail to these domains. The first is that of users' own addresses.
+    pub mail_domains: Option<Vec<String>>,
+    /// Like `smtp://mail:25`, or `smtps://mail` for TLS. Unset, each replica's own machine.
+    pub mail_relay: Option<String>,
 }
 
 impl Policy {
@@ -105,7 +111,7 @@ impl Policy {
             faults: old.faults.into_iter().chain(new.faults).collect(),
             operators: new.operators.or(old.operators),
             login_life: new.login_life.or(old.login_life),
-            profiles: new.profiles.or(old.profiles),
+            profiles: new.profiles.or(old.profiles), webhooks: new.webhooks.or(old.webhooks), mail_domains: new.mail_domains.or(old.mail_domains), mail_relay: new.mail_relay.or(old.mail_relay),
         }
     }
 }

@@ -123,6 +123,7 @@ pub struct GpuStatus {
     pub utilization_percent: Option<u32>,
     pub active_faults: Vec<Fault>,
     pub obstacle: Option<Obstacle>,
+    pub memory_used: Memory,
 }
 
 /// Why a GPU can take no job for now, in words.
@@ -141,6 +142,7 @@ pub struct Activity {
     pub idle_for: Span,
     /// Since its output last changed. Only that of a job with a progress timeout is watched.
     pub quiet_for: Span,
+    pub consumption: slotwise_model::Consumption,
 }
 
 /// The latest reading of a service's replica: its requests running and waiting, or why they could not be read.

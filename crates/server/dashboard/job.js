@@ -23,11 +23,21 @@ function facts(job) {
     ["Protected for", job.protection === "never" ? "its whole run" : job.protection],
     ["If preempted", job.resumable ? "requeued" : "it ends"],
     ["GPU use", job.gpu_utilization_percent === null ? null : `${Math.round(job.gpu_utilization_percent)}%`],
+    ["GPU-hours", job.attempts.length ? job.used.gpu_hours.toFixed(2) : null],
+    ["Mean GPU use", job.used.gpu_utilization_percent?.toFixed(0).concat("%") ?? null],
+    ["Peak GPU memory", mebibytes(job.used.peak_gpu_memory_mib)],
+    ["CPU time", job.attempts.length ? duration(1000 * job.used.cpu_seconds) : null],
+    ["Peak memory", mebibytes(job.used.peak_memory_mib)],
     ["Submitted", relative(job.submitted_at)],
     ["Exit code", job.exit_code],
   ];
   const shown = all.filter(([, value]) => value !== null);
   return h("dl", {}, ...shown.map(([label, value]) => h("div", {}, h("dt", {}, label), h("dd", {}, value))));
+}
+
+/** @param {number | null | undefined} mib */
+function mebibytes(mib) {
+  return mib ? (mib < 1024 ? `${mib} MiB` : `${(mib / 1024).toFixed(1)} GiB`) : null;
 }
 
 /** @param {Job} job */

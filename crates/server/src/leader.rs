@@ -10,6 +10,7 @@
 
 pub(crate) mod change_notifier;
 pub(crate) mod contacts;
+pub(crate) mod couriers;
 pub(crate) mod deadlines;
 pub(crate) mod delivery;
 pub(crate) mod demand;
@@ -20,6 +21,7 @@ pub(crate) mod handles;
 pub(crate) mod job_log;
 pub(crate) mod leadership;
 pub(crate) mod node_monitor;
+pub(crate) mod notifier;
 pub(crate) mod output_connections;
 pub(crate) mod planner;
 pub(crate) mod supervisor;

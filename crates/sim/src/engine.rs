@@ -8,7 +8,7 @@ use std::{
 
 use imbl::OrdMap;
 use slotwise_model::{
-    AgentId, AttemptId, ClusterName, Contract, Exit, JobId, JobSpec, NodeName, Observed, Program, Report, Role, Span,
+    AgentId, AttemptId, ClusterName, Contract, Exit, JobId, JobSpec, NodeName, NodeRange, Shape, Observed, Program, Report, Role, Span,
     Timestamp, TokenName,
 };
 use slotwise_scheduler::{Inquiry, Planner, Predictions, Strategy};
@@ -169,14 +169,17 @@ impl<'a> Engine<'a> {
         let resumable = job.min_runtime.is_some();
         // The workload's limit counts progress, and a contract's counts an attempt's restart too.
         let restart = if resumable && self.state.policy().preemption() { workload.restart_cost } else { Span::ZERO };
+        let flexible = NodeRange::of(job.shape.nodes.div_ceil(2), Some(job.shape.nodes)).filter(|_| workload.flexible_gangs && resumable);
+        let time_limit = if flexible.is_some() { job.time_limit + job.time_limit } else { job.time_limit };
         let spec = JobSpec {
+flexible,
             name: job.name.clone().unwrap_or_default(),
             program: Program { command: vec!["true".into()], folder: "/".into(), ..Program::default() },
-            shape: job.shape.clone(),
+            shape: Shape { nodes: flexible.map_or(job.shape.nodes, |range| range.least), ..job.shape.clone() },
             clusters: job.clusters.clone(),
             priority: job.priority,
             contract: Contract {
-                time_limit: job.time_limit + restart,
+                time_limit: time_limit + restart,
                 min_runtime: job.min_runtime,
                 resumable,
                 grace: workload.grace,
@@ -203,10 +206,11 @@ impl<'a> Engine<'a> {
 
     /// What a job's next attempt needs to finish, after `earlier` others.
     fn time_needed(&self, index: usize, earlier: usize) -> Span {
-        let spans = self.schedule.progress(self.workload, index).take(earlier);
-        let done = spans.fold(Span::ZERO, |sum, (from, until)| sum + until.since(from));
+        let job = &self.workload.jobs[index];
+        let left = job.duration - self.schedule.work_done(self.workload, index, earlier);
+        let nodes = self.schedule.jobs[index].get(earlier).map_or(job.shape.nodes.into(), |run| run.blocks.len() as i64);
         let restart = if earlier > 0 { self.workload.restart_cost } else { Span::ZERO };
-        restart + (self.workload.jobs[index].duration - done)
+        restart + Span::from_millis(left.as_millis() * i64::from(job.shape.nodes) / nodes)
     }
 
     fn true_run_times(&self) -> OrdMap<JobId, Span> {
@@ -283,6 +287,7 @@ impl<'a> Engine<'a> {
                     self.end_at(AttemptId { job, number: 1 }, self.now, Ending::Scaled);
                 }
                 Decision::RemoveReplica { job } => self.claimed.retain(|&other| other != job),
+                Decision::Grow { attempt } => self.end_at(attempt, self.now + self.workload.grace, Ending::Preempted),
                 Decision::Reserve { .. } | Decision::Unreserve { .. } => {}
             }
         }
@@ -314,8 +319,8 @@ impl<'a> Engine<'a> {
                 }
                 self.events.push(Reverse((self.now + services[service].warmup, attempt.id, Event::Ready)));
             } else if let Owner::Job(index) = self.owners[&id] {
-                let end = self.now + self.time_needed(index, self.schedule.jobs[index].len());
                 self.schedule.jobs[index].push(run);
+                let end = self.now + self.time_needed(index, self.schedule.jobs[index].len() - 1);
                 if attempt.ranks.len() > 1 {
                     self.report(attempt.id, Observed::Running { ready: false });
                 }

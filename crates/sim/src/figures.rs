@@ -90,8 +90,8 @@ impl Figures {
         let gpu_hours = |gpus: u32, (from, until)| f64::from(gpus) * workload.measured(from, until) / 3600.0;
         let capacity = gpu_hours(workload.gpus(), (workload.measure_from, workload.end));
         let jobs = || workload.jobs.iter().enumerate();
-        let progress = |(index, job): (usize, &Job)| -> f64 {
-            schedule.progress(workload, index).map(|span| gpu_hours(job.shape.total_gpus(), span)).sum()
+        let progress = |(index, _): (usize, &Job)| -> f64 {
+            schedule.progress(workload, index).zip(&schedule.jobs[index]).map(|(span, run)| gpu_hours(run.gpus(), span)).sum()
         };
         let queued = |(index, job): (usize, &Job)| -> f64 {
             schedule.stays(workload, index).map(|span| gpu_hours(job.shape.total_gpus(), span)).sum()
@@ -243,7 +243,7 @@ fn slowdown(workload: &Workload, schedule: &Schedule, gpus_min: u32) -> Option<f
     let each = Vec::from_iter(jobs.map(|(index, job)| {
         let finished = schedule.jobs[index].last().filter(|run| run.ended_by == Ending::Finished);
         let progress: f64 =
-            schedule.progress(workload, index).map(|(from, until)| until.since(from).as_secs_f64()).sum();
+            schedule.work_done(workload, index, usize::MAX).as_secs_f64();
         let lost = finished.map_or(workload.end, |run| run.end).since(job.submit).as_secs_f64() - progress;
         1.0 + lost / job.duration.max(DURATION_FELT_MIN).as_secs_f64()
     }));

@@ -69,10 +69,8 @@ fn utilization(workload: &Workload, schedule: &Schedule) -> Vec<Layer> {
         useful.add(stretch.served, stretch.from, stretch.until);
     }
     let served = (!schedule.services.is_empty()).then(|| area("served demand", &useful));
-    for (index, job) in workload.jobs.iter().enumerate() {
-        schedule
-            .progress(workload, index)
-            .for_each(|(from, until)| useful.add(job.shape.total_gpus().into(), from, until));
+    for (index, runs) in schedule.jobs.iter().enumerate() {
+        schedule.progress(workload, index).zip(runs).for_each(|((from, until), run)| useful.add(run.gpus().into(), from, until));
     }
     [area("held, but not working", &held), area("jobs' progress", &useful)].into_iter().chain(served).collect()
 }

@@ -3,7 +3,7 @@
 use std::{fmt, io};
 
 use slotwise_files::SheetWriter;
-use slotwise_model::{GpuSet, Timestamp};
+use slotwise_model::{GpuSet, Span, Timestamp};
 
 use slotwise_scheduler::PredictedStart;
 
@@ -66,6 +66,13 @@ impl Schedule {
                 None => (from, until),
             }
         })
+    }
+
+    /// Of its first `attempts`, as the time that it would have taken on all its nodes.
+    pub fn work_done(&self, workload: &Workload, job: usize, attempts: usize) -> Span {
+        let runs = self.progress(workload, job).zip(&self.jobs[job]).take(attempts);
+        let nodes = i64::from(workload.jobs[job].shape.nodes);
+        Span::from_millis(runs.map(|((from, until), run)| until.since(from).as_millis() * run.blocks.len() as i64 / nodes).sum())
     }
 
     /// A job's stays in the queue, with the one that the end of the simulation cuts short.

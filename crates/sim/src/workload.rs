@@ -22,6 +22,8 @@ pub struct Workload {
     pub restart_cost: Span,
     pub estimates: Estimates,
     pub failures: Option<Failures>,
+    /// Whether a resumable gang can run on as few as half its nodes, at that part of its speed.
+    pub flexible_gangs: bool,
     pub nodes: Vec<NodeSpec>,
     pub manifest: Manifest,
     /// For each of the manifest's services, the GPUs wanted from each moment on, in order of time.

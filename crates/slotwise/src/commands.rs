@@ -8,7 +8,7 @@ use slotwise_model::{ClusterName, JobId, NodeName, Span};
 use crate::{
     admin::{agent, audit, backup, init, join, replica, server, token},
     fleet::{apply, budgets, dashboard, doctor, gateway, maintenance, nodes, rollout, services, status, usage},
-    jobs::{attach, change, checkpoint, events, exec, explain, list, logs, run, show, slurm, submit, wait},
+    jobs::{array_logs, attach, change, checkpoint, events, exec, explain, list, logs, run, show, slurm, submit, tunnels, wait},
     offline::{estimate, forecast, import, plan, simulate},
     terminal::{self, Format},
     trials::{chaos, demo, dev, replay},
@@ -35,6 +35,10 @@ pub enum Command {
     Attach { id: JobId },
     /// Run a command inside a running job, and exit with its code
     Exec(exec::Args),
+    /// Reach a port of a running job, such as Jupyter's
+    PortForward(tunnels::ForwardArgs),
+    /// A ProxyCommand with which ssh, scp and editors land inside a running job
+    SshProxy(tunnels::SshArgs),
     /// Send a signal to a running job
     Signal(exec::SignalArgs),
     /// From inside a job: say that it has saved a checkpoint
@@ -43,6 +47,10 @@ pub enum Command {
     Wait(change::Ids),
     /// Stop jobs, or take them out of the queue
     Cancel(change::Ids),
+    /// Change a job's limit, contract, size or budget
+    Update(Box<change::UpdateArgs>),
+    /// Queue an ended job again, with those that waited for it, and print the id to wait for
+    Retry(change::RetryArgs),
     /// Stop a running job, and queue it again
     Requeue(change::RequeueArgs),
     /// Keep waiting jobs from starting
@@ -179,7 +187,11 @@ impl Command {
             Self::Wait(args) => wait::run(args),
             Self::Attach { id } => attach::run(id),
             Self::Exec(args) => exec::run(args),
-            Self::Signal(args) => exec::signal(args),
+            Self::PortForward(args) => tunnels::forward(args),
+Self::SshProxy(args) => tunnels::ssh_proxy(args),
+Self::Update(args) => change::update(*args),
+Self::Retry(args) => change::retry(args),
+Self::Signal(args) => exec::signal(args),
             Self::Checkpoint(args) => checkpoint::run(args),
             Self::Requeue(args) => change::requeue(args),
             Self::Slurm(command) => slurm::run(command),
@@ -194,7 +206,7 @@ impl Command {
                 Ok(())
             })?),
             Self::Manual { folder } => Ok(clap_mangen::generate_to(Cli::command(), folder)?),
-            Self::Logs(args) => logs::run(args),
+            Self::Logs(args) => array_logs::run(args),
             Self::Show(args) => show::run(args),
             Self::Jobs(args) => list::run(args),
             Self::Estimate(args) => estimate::run(*args),

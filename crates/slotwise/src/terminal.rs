@@ -9,6 +9,7 @@ use std::{
 };
 
 use serde::Serialize;
+use slotwise_model::{Span, Timestamp};
 use unicode_width::UnicodeWidthStr;
 
 /// Prints `text` as it is, with no line end added. Users' text in it must have been through [`safe`].
@@ -35,6 +36,13 @@ impl Format {
     pub fn print<Text: fmt::Display>(self, value: &impl Serialize, text: impl FnOnce() -> Text) -> anyhow::Result<()> {
         Ok(if self.json { print_json(value) } else { print(text()) }?)
     }
+}
+
+/// In the past, for a flag.
+pub fn moment(text: &str) -> Result<Timestamp, &'static str> {
+    let ago = text.parse().ok().map(|span: Span| Timestamp::from(std::time::SystemTime::now()) - span);
+    (ago.or_else(|| text.parse().ok()).or_else(|| format!("{text}T00:00:00Z").parse().ok()))
+        .ok_or("write it like 2026-03-01, 2026-03-01T14:00:00Z or 30d")
 }
 
 pub fn or_dash(value: &Option<impl fmt::Display>) -> String {

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use slotwise_model::{
-    AgentId, AttemptId, BudgetPath, ClusterName, ControlPlaneId, Digest, Environment, ExpectedDemand, Fault, JobId,
+    AgentId, AttemptId, BudgetPath, Changes, ClusterName, ControlPlaneId, Digest, Environment, ExpectedDemand, Fault, JobId,
     JobSpec, Manifest, NodeName, NodeSpec, OrphanedAttempt, Priority, ReplicaName, Report, ServiceName, Span,
     Timestamp, TokenName, UserName, WindowName,
 };
@@ -185,6 +185,24 @@ pub enum Command {
         step: Timestamp,
         delivery: Delivery,
     },
+    /// Here and in the next, an array's id stands for its tasks.
+    Update {
+        job: JobId,
+        changes: Box<Changes>,
+    },
+    Retry {
+        job: JobId,
+        only_failed: bool,
+        key: String,
+    },
+    /// It has used none of its GPUs for `idle_after`.
+    Idle {
+        attempt: AttemptId,
+    },
+    /// They have been delivered, or given up.
+    ClearNotices {
+        numbers: Vec<u64>,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -231,6 +249,10 @@ pub enum Decision {
     },
     Unreserve {
         job: JobId,
+    },
+    /// Stops a flexible gang that is past its protection, to start it again on more nodes.
+    Grow {
+        attempt: AttemptId,
     },
 }
 

@@ -17,6 +17,7 @@ impl State {
     }
 
     pub(crate) fn record(&mut self, what: EventKind) {
+        self.give_notice_of(&what);
         self.events.push_back(Event { number: self.last_event() + 1, at: self.now, what });
         if self.events.len() > EVENTS_KEPT {
             self.events.pop_front();

@@ -18,3 +18,8 @@ pub(crate) mod start;
 pub(crate) mod start_time;
 pub(crate) mod suspicion;
 pub(crate) mod suspicions;
+mod flexible;
+pub(crate) mod notice;
+mod notices;
+mod retry;
+mod update;

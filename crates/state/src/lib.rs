@@ -37,6 +37,7 @@ pub use jobs::{
     array::Array,
     hold::{Hold, HoldReason},
     job::{Attempt, Block, Claim, Job, Origin, Rank, Reservation, Stop, StopCause},
+    notice::Notice,
     past_run::{JobFeatures, PastRun},
 };
 pub use nodes::{

@@ -10,7 +10,7 @@ use slotwise_model::{
 };
 
 use crate::{
-    Array, Attempt, Block, Budgets, Claim, Event, EventKind, Grant, Job, Ledger, Node, PastRun, Pause, Refusal,
+    Array, Attempt, Block, Budgets, Claim, Event, EventKind, Grant, Job, Ledger, Node, Notice, PastRun, Pause, Refusal,
     Reservation, Service, Window,
     access::trail::AuditTrail,
     budgets::user_totals::UserTotals,
@@ -82,6 +82,8 @@ pub struct State {
     pub(crate) start_times: OrdMap<JobId, Timestamp>,
     pub(crate) start_times_in_order: OrdSet<(Timestamp, JobId)>,
     pub(crate) suspicions: OrdMap<ProgramKey, Suspicion>,
+    pub(crate) outbox: OrdMap<u64, Notice>,
+    pub(crate) notices_made: u64,
 }
 
 /// Reading.

@@ -15,6 +15,7 @@ mod console;
 mod ledger;
 mod message;
 mod requests;
+pub mod streams;
 
 pub use caller::{Event, Outcome, Step};
 pub use channel::{Receiver, Sender};

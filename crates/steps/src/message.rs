@@ -24,6 +24,8 @@ pub enum Request {
     /// To the first node of a job whose submitter runs its command. It answers `true`, and `false` when the job is being
     /// stopped. The submitter ends the job by sending an exit code, or by going away.
     Hold,
+    /// To the first node. Chunks of the command's standard input follow, until the caller closes.
+    Input,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,6 +100,8 @@ pub enum ToTasks {
     Signal(i32),
     /// From the shim: the whole attempt is being stopped.
     JobStops,
+    /// In place of `Start`: the one task is a connection to this port, as the job sees its own machine.
+    Connect(u16),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use std::{
 };
 
 use slotwise_actors::{Actor, Mailbox, Message, NextTurn, Supervised, Tree};
-use slotwise_model::{Assignment, AttemptId, Exit, Launch, planted};
+use slotwise_model::{Assignment, AttemptId, Exit, Launch, Order, Span, planted};
 use tokio::task::spawn_blocking;
 
 use crate::{
@@ -62,6 +62,8 @@ pub(crate) struct AttemptActor {
     shim: Option<Arc<Shim>>,
     shim_has_just_gone: bool,
     spawns: u32,
+    /// What its shim is known to go by.
+    time_limit: Option<Span>,
     prober: Option<(Mailbox<Wanted>, Supervised)>,
     probe: Option<Probe>,
     reported: Option<Seen>,
@@ -87,7 +89,10 @@ impl Actor for AttemptActor {
         loop {
             let found = self.look()?;
             match reconcile(&self.wanted, found) {
-                Step::Wait if found == Found::Running => break self.keep_probing(),
+                Step::Wait if found == Found::Running => {
+self.pass_on_time_limit();
+break self.keep_probing();
+}
                 Step::Wait => break,
                 Step::Stop if planted::Bug::GpusAreFreedEarly.is_planted() => {
                     self.shim.iter().for_each(|shim| shim.order_stop());
@@ -138,7 +143,7 @@ impl AttemptActor {
             wanted: Wanted::Unknown,
             shim: None,
             shim_has_just_gone: false,
-            spawns: 0,
+            spawns: 0, time_limit: None,
             prober: None,
             probe: None,
             reported: None,
@@ -154,7 +159,7 @@ impl AttemptActor {
     fn end(&mut self, ending: Ending) {
         self.launcher.cores.take_back(self.id);
         let ending = self.ending.get_or_init(|| ending).clone();
-        self.report(Seen::Ended(ending));
+        self.report(Seen::Ended(ending, self.folder.consumption()));
     }
 
     /// The files are read only once no shim is alive to change them.
@@ -194,7 +199,7 @@ impl AttemptActor {
     async fn launch(&mut self, launch: Arc<Launch>) {
         let (id, launcher) = (self.id, self.launcher.clone());
         tracing::info!(job = id.job.0, attempt = id.number, trace_id = %launch.trace, gpus = %launch.resources.gpus, "launching");
-        self.spawns += 1;
+        (self.spawns, self.time_limit) = (self.spawns + 1, Some(launch.time_limit));
         let spawned = match self.spawns {
             ..=SPAWNS_MAX => spawn_blocking(move || launcher.launch(id, &launch)).await.map_err(Into::into).flatten(),
             _ => Err(io::Error::other(self.folder.shim_complaint())),
@@ -214,6 +219,14 @@ impl AttemptActor {
             Some(intent) => clear_up(intent, &self.folder, Exit::Vanished).await,
             None => Ending::now(Exit::Vanished),
         });
+    }
+
+    /// On a full disk it is tried again at the next change.
+fn pass_on_time_limit(&mut self) {
+        let Wanted::Assigned(Assignment { order: Order::Run(launch), .. }) = &self.wanted else { return };
+        if self.time_limit != Some(launch.time_limit) && self.folder.set_time_limit(launch.time_limit).is_ok() {
+            self.time_limit = Some(launch.time_limit);
+        }
     }
 
     fn keep_probing(&mut self) {

@@ -34,7 +34,7 @@ use rustix::{
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use slotwise_codec::Record;
-use slotwise_model::{AttemptId, Exit, JobId, Launch, NodeName, Span, Stream};
+use slotwise_model::{AttemptId, Consumption, Exit, JobId, Launch, NodeName, Span, Stream};
 use tokio::{io::Interest, net::unix::pipe};
 
 use crate::{
@@ -83,6 +83,20 @@ impl Ending {
     pub fn ago(&self) -> Span {
         uptime().saturating_sub(self.uptime).into()
     }
+}
+
+impl Intent {
+    pub fn takes_input(&self) -> bool {
+        let Launch { program, rank, .. } = &self.launch;
+        program.takes_input && !program.pty && (self.attempt.number, *rank) == (1, 0)
+    }
+}
+
+/// The shim keeps the first, and the agent the second.
+#[derive(Clone, Copy)]
+pub(crate) enum Meter {
+    Processes,
+    Gpus,
 }
 
 fn load<T: Serialize + DeserializeOwned>(record: &Record<T>, path: &Path) -> io::Result<Option<T>> {
@@ -253,6 +267,33 @@ impl AttemptFolder {
 
     pub fn mark_ready(&self, ready: bool) -> io::Result<()> {
         if ready { fs::write(self.0.join("ready"), "") } else { fs::remove_file(self.0.join("ready")) }
+    }
+
+    /// Nothing rests on these, so they are not synced, and one that is unreadable is empty.
+    pub fn reading(&self, meter: Meter) -> Consumption {
+        fs::read(self.meter(meter)).ok().and_then(|bytes| slotwise_codec::from_frame(&bytes).ok()).unwrap_or_default()
+    }
+
+    pub fn note_reading(&self, meter: Meter, reading: Consumption) {
+        let draft = self.meter(meter).with_extension("new");
+        let _ = slotwise_codec::to_frame(&reading).and_then(|bytes| fs::write(&draft, bytes)).and_then(|()| fs::rename(draft, self.meter(meter)));
+    }
+
+    pub fn consumption(&self) -> Consumption {
+        self.reading(Meter::Processes) + self.reading(Meter::Gpus)
+    }
+
+    fn meter(&self, meter: Meter) -> PathBuf {
+        self.0.join(match meter { Meter::Processes => "used", Meter::Gpus => "used-gpus" })
+    }
+
+    /// Set once the job's limit has been changed. It is no order, since an older shim takes any that is new for a stop.
+    pub fn time_limit(&self) -> Option<Span> {
+        fs::read_to_string(self.0.join("time-limit")).ok()?.strip_suffix('\n')?.parse().ok()
+    }
+
+    pub fn set_time_limit(&self, limit: Span) -> io::Result<()> {
+        fs::write(self.0.join("time-limit"), format!("{limit}\n"))
     }
 
     pub fn ending(&self) -> io::Result<Option<Ending>> {

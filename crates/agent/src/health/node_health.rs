@@ -94,9 +94,9 @@ impl NodeHealth {
             if (*is_probed && status.obstacle.is_some()) != obstacle.is_some() {
                 tracing::warn!(gpu, ?obstacle, "whether a GPU can take a job has changed");
             }
-            let Reading { memory, utilization_percent, .. } = reading.unwrap_or_default();
+            let Reading { memory, memory_used, utilization_percent, .. } = reading.unwrap_or_default();
             (*status, *is_probed) =
-                (GpuStatus { uuid: status.uuid.clone(), memory, utilization_percent, active_faults, obstacle }, true);
+                (GpuStatus { uuid: status.uuid.clone(), memory, utilization_percent, active_faults, obstacle, memory_used }, true);
         }
         self.gpus[gpu as usize].attempt = occupants[0];
     }
@@ -221,8 +221,9 @@ impl NodeHealth {
         self.gpus.iter().map(|gpu| gpu.status.clone()).collect()
     }
 
-    pub fn utilization_percent(&self) -> Vec<Option<u32>> {
-        self.gpus.iter().map(|gpu| gpu.status.utilization_percent).collect()
+    /// Of each GPU: its utilization in percent, and the memory in use.
+    pub fn loads(&self) -> Vec<(Option<u32>, slotwise_model::Memory)> {
+        self.gpus.iter().map(|gpu| (gpu.status.utilization_percent, gpu.status.memory_used)).collect()
     }
 
     pub fn report(&self) -> HealthReport {

@@ -140,7 +140,7 @@ impl NodeActor {
     fn tell_what_runs(&mut self) {
         let occupants: Vec<_> = (0..self.handles.gpus.len() as u32).map(|gpu| Occupant(self.occupant(gpu))).collect();
         let attempts = self.attempts.iter().filter_map(|(&id, attempt)| Some((id, attempt.usage.clone()?)));
-        let running = Running { attempts: attempts.collect(), utilization_percent: self.health.utilization_percent() };
+        let running = Running { attempts: attempts.collect(), loads: self.health.loads() };
         for (gpu, (mailbox, occupant)) in self.handles.gpus.iter().zip(&occupants).enumerate() {
             if self.told.as_ref().is_none_or(|(told, _)| told[gpu] != *occupant) {
                 mailbox.send(*occupant);

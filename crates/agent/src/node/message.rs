@@ -49,7 +49,7 @@ pub(crate) enum ToNode {
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Seen {
     Running { ready: bool, load: Option<Load> },
-    Ended(Ending),
+    Ended(Ending, slotwise_model::Consumption),
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]

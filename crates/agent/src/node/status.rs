@@ -28,18 +28,19 @@ impl NodeStatus {
 
     pub fn into_heartbeat(self, leases: Vec<Lease>, actor_restarts: u64) -> Heartbeat {
         let Self { unusable, health, attempts, gpus, activity } = self;
-        let mut loads = Vec::new();
+        let (mut loads, mut consumption) = (Vec::new(), Vec::new());
         let observe = |(id, seen)| match seen {
             Seen::Running { ready, load } => {
                 loads.extend(load.map(|load| (id, load)));
                 (id, Observed::Running { ready })
             }
-            Seen::Ended(ending) => {
+            Seen::Ended(ending, used) => {
+consumption.push((id, used));
                 (id, Observed::Ended { ago: ending.ago(), exit: ending.exit, epilog_failure: ending.epilog_failure })
             }
         };
         let report =
-            Report { unusable, health, attempts: attempts.into_iter().map(observe).collect(), leases }.shortened();
+            Report { unusable, health, attempts: attempts.into_iter().map(observe).collect(), leases, consumption }.shortened();
         let (version, sent_at) = (env!("CARGO_PKG_VERSION").into(), SystemTime::now().into());
         Heartbeat {
             version,

@@ -70,6 +70,7 @@ pub(crate) async fn create(
     arguments.extend(mounts.iter().map(|mount| container_mounts::flag(mount, mount, false)));
     arguments.extend((!mounts.is_empty()).then(|| "--workdir=/".into()));
     let is_reached = launch.ranks > 1 || launch.serving.is_some() || launch.program.runs != Runs::OnEveryNode;
+    arguments.extend(intent.takes_input().then(|| "--interactive".into()));
     arguments.extend(is_reached.then(|| "--network=host".into()));
     arguments.extend([format!("--env-file={}", env_file.display()), "--".into(), image.name.clone()]);
     arguments.extend(program.command.into_iter().chain(["container-init".into()]));
@@ -137,11 +138,7 @@ pub(crate) fn run(
 /// What runs this program in the job's own container, once that has started.
 pub(crate) async fn exec(intent: &Intent) -> io::Result<std::process::Command> {
     loop {
-        // The shim reaps every child, so only the output can be had.
-        let mut inspect = std::process::Command::new("docker");
-        inspect.args(["inspect", "--format={{.State.Status}}", &intent.name]).stdout(Stdio::piped());
-        let (output, mut status) = (inspect.spawn()?.stdout.ok_or(io::ErrorKind::BrokenPipe)?, String::new());
-        pipe::Receiver::from_owned_fd(output.into())?.read_to_string(&mut status).await?;
+        let status = inspect(&intent.name, "Status").await?;
         if status.trim() != "created" {
             break;
         }
@@ -193,9 +190,9 @@ fn real_gpus(intent: &Intent) -> Option<String> {
     (!uuids.is_empty()).then(|| uuids.join(","))
 }
 
-pub(crate) fn attach(name: &str) -> std::process::Command {
+pub(crate) fn attach(intent: &Intent) -> std::process::Command {
     let mut command = std::process::Command::new("docker");
-    command.args(["start", "--attach", name]);
+    command.args(["start", "--attach"]).args(intent.takes_input().then_some("--interactive")).arg(&intent.name);
     command
 }
 
@@ -230,4 +227,13 @@ pub(crate) async fn remove_steps(intent: &Intent, folder: &AttemptFolder) {
         remove(&made.file_name().to_string_lossy(), true).await;
     }
     container_mounts::unpin(intent);
+}
+
+/// A field of its state, while the shim reaps every child and so only the output can be had.
+pub(crate) async fn inspect(name: &str, field: &str) -> io::Result<String> {
+    let mut inspect = std::process::Command::new("docker");
+    inspect.args(["inspect", &format!("--format={{{{.State.{field}}}}}"), name]).stdout(Stdio::piped());
+    let (output, mut value) = (inspect.spawn()?.stdout.ok_or(io::ErrorKind::BrokenPipe)?, String::new());
+    pipe::Receiver::from_owned_fd(output.into())?.read_to_string(&mut value).await?;
+    Ok(value)
 }

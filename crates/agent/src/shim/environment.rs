@@ -55,6 +55,8 @@ pub(crate) fn environment(intent: &Intent, user: &UnixUser, job_folder: &Path) -
     let inherited = ["PATH", "LANG"].into_iter().filter_map(|name| Some((name, std::env::var(name).ok()?)));
     let defaults = inherited.chain(user.home.as_ref().map(|home| ("HOME", home.display().to_string()))).chain([
         ("USER", launch.owner.to_string()),
+        // Output goes to a file, which Python would write only every few thousand characters.
+        ("PYTHONUNBUFFERED", "1".into()),
         ("PET_NPROC_PER_NODE", gpus.len().max(1).to_string()),
         // Or torchrun kills its workers after 30 s, whatever the grace.
         ("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", launch.grace.as_secs_f64().ceil().to_string()),

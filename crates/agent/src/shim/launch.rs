@@ -1,6 +1,6 @@
 //! Starting an attempt's command: as whom, within what bounds, and writing where.
 
-use std::{
+use std::{os::fd::OwnedFd,
     fs::{self, File},
     io,
     os::unix::{
@@ -89,6 +89,13 @@ pub(crate) fn open(intent: &Intent, folder: &AttemptFolder) -> Result<Opened, Ex
 }
 
 impl Opened {
+    /// Returns the end to write its standard input to.
+    pub fn pipe_input(&mut self) -> Result<OwnedFd, Exit> {
+        let (reader, writer) = io::pipe().map_err(node_fault)?;
+        self.stdin = Some(OwnedFd::from(reader).into());
+        Ok(writer.into())
+    }
+
     /// Puts a new terminal between the command and its output.
     pub fn on_terminal(self, folder: &AttemptFolder) -> Result<(Self, Terminal), Exit> {
         let (terminal, side) = Terminal::open(folder, self.stdout, self.user.uid).map_err(node_fault)?;
@@ -109,13 +116,14 @@ pub(crate) fn spawn(
     let connect = |command: &mut Command| {
         match stdin {
             // The shim's own group is the one in the terminal's foreground.
-            Some(terminal) => command.stdin(terminal),
+            Some(terminal) if program.pty => command.stdin(terminal),
+            Some(pipe) => command.process_group(0).stdin(pipe),
             None => command.process_group(0).stdin(Stdio::null()),
         };
         command.env(MARKER, folder.path()).stdout(stdout).stderr(stderr).spawn()
     };
     let child = if program.image.is_some() {
-        connect(&mut container::attach(&intent.name)).map_err(node_fault)?
+        connect(&mut container::attach(intent)).map_err(node_fault)?
     } else {
         intent.confinement.create(intent.launch.resources, &intent.cores, &intent.other_minors).map_err(node_fault)?;
         if !intent.launch.has_command() {

@@ -29,7 +29,7 @@ use crate::{
         environment::facts,
         job_folder,
         launch::{self, Opened},
-        processes::withstand,
+        meter, processes::withstand,
         spare,
         steps::Steps,
         supervisor::Supervisor,
@@ -73,11 +73,12 @@ async fn attempt(folder: &AttemptFolder, orders: OwnedFd) -> io::Result<()> {
     };
     // Only now, so that a daemon that the prolog started is not taken for the job's.
     set_child_subreaper(Some(getpid()))?;
-    let mut terminal = None;
+    let (mut terminal, mut input) = (None, None);
     let start = |mut opened: Opened| {
         if intent.launch.program.pty {
             (opened, terminal) = opened.on_terminal(folder).map(|(opened, terminal)| (opened, Some(terminal)))?;
         }
+        input = intent.takes_input().then(|| opened.pipe_input()).transpose()?;
         let user = opened.user.clone();
         Ok((launch::spawn(&intent, opened, folder)?, user))
     };
@@ -86,15 +87,17 @@ async fn attempt(folder: &AttemptFolder, orders: OwnedFd) -> io::Result<()> {
             // A service's replica is ready only when its probe says so.
             let _ = intent.launch.serving.is_none().then(|| folder.mark_ready(true));
             let (supervisor, requests) = mpsc::unbounded_channel();
-            let steps = Steps::new(intent.clone(), folder.clone(), user, supervisor);
+            let steps = Steps::new(intent.clone(), folder.clone(), user, supervisor, input);
+ tokio::spawn(meter::keep_sampling(intent.clone(), folder.clone()));
             tokio::spawn(steps.clone().serve(callers));
             let lease = LeaseFile::in_folder(folder.agent_folder());
             let supervision =
-                Supervisor::new(&intent, command, steps.clone()).run(orders, requests, child_ended, &lease);
+                Supervisor::new(&intent, command, steps.clone()).run(orders, requests, child_ended, &lease, folder);
             let exit = match terminal.take() {
                 Some(terminal) => terminal.relay_during(supervision).await,
                 None => supervision.await,
             };
+            meter::finish(folder);
             steps.flush().await;
             diagnose(&intent, exit).await
         }

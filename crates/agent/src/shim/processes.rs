@@ -27,14 +27,19 @@ pub(crate) struct Process {
     pub is_fork: bool,
     /// A bit for each signal that has a handler.
     pub handlers: u64,
+    pub cpu_ticks: u64,
+    /// Of those that it has reaped.
+    pub children_cpu_ticks: u64,
+    pub resident_pages: u64,
 }
 
 impl Process {
-    fn read(pid: i32) -> Option<Self> {
+    pub fn read(pid: i32) -> Option<Self> {
         let stat = String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/stat")).ok()?).into_owned();
         // The name is in brackets, and may hold anything.
         let (name, rest) = stat.split_once('(')?.1.rsplit_once(')')?;
         let fields: Vec<_> = rest.split_whitespace().collect();
+        let number = |index: usize| fields.get(index)?.parse::<u64>().ok();
         // A process whose first thread has ended looks like a zombie, though its others run.
         (*fields.first()? != "Z" || *fields.get(17)? != "1").then_some(Self {
             pid,
@@ -42,7 +47,7 @@ impl Process {
             parent: fields.get(1)?.parse().ok()?,
             session: fields.get(3)?.parse().ok()?,
             is_fork: fields.get(6)?.parse::<u32>().ok()? & FORKED_WITHOUT_EXEC != 0,
-            handlers: fields.get(31)?.parse().ok()?,
+            handlers: number(31)?, cpu_ticks: number(11)? + number(12)?, children_cpu_ticks: number(13)? + number(14)?, resident_pages: number(21)?,
         })
     }
 
@@ -66,7 +71,7 @@ pub(crate) fn living() -> Vec<Process> {
 }
 
 /// Parents come before their children.
-fn trees(all: Vec<Process>, is_root: impl Fn(&Process) -> bool) -> Vec<Process> {
+pub(crate) fn trees(all: Vec<Process>, is_root: impl Fn(&Process) -> bool) -> Vec<Process> {
     let (mut found, others): (Vec<_>, Vec<_>) = all.into_iter().partition(is_root);
     let mut children = BTreeMap::<_, Vec<_>>::new();
     others.into_iter().for_each(|process| children.entry(process.parent).or_default().push(process));

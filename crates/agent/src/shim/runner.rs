@@ -32,7 +32,11 @@ pub fn run(grace: Span) -> io::Result<()> {
         withstand(&[Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT, Signal::USR1, Signal::USR2])?;
         let mut orders = Receiver::new(pipe::Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?)?);
         let mut caller = Sender::new(pipe::Sender::from_owned_fd(io::stdout().as_fd().try_clone_to_owned()?)?);
-        let ToTasks::Start(tasks) = orders.receive().await? else { return Err(io::ErrorKind::InvalidData.into()) };
+        let tasks = match orders.receive().await? {
+ToTasks::Start(tasks) => tasks,
+ToTasks::Connect(port) => return slotwise_steps::streams::connect(port, orders, caller).await,
+_ => return Err(io::ErrorKind::InvalidData.into()),
+};
         let (news, mut outbox) = mpsc::channel(16);
         let telling = async {
             while let Some(message) = outbox.recv().await {
@@ -106,7 +110,7 @@ async fn supervise(tasks: Tasks, grace: Span, mut orders: Receiver, news: mpsc::
                 tell(FromTasks::JobStops, Vec::new());
                 stop_within(grace);
             }
-            Some(ToTasks::Start(_)) => {}
+            Some(ToTasks::Start(_) | ToTasks::Connect(_)) => {}
             None => {
                 (has_caller, input) = (false, None);
                 stop_within(if job_stops { grace } else { LEFTOVER_GRACE });

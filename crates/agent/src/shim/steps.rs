@@ -55,6 +55,8 @@ pub(crate) struct Steps {
     supervisor: mpsc::UnboundedSender<ToSupervisor>,
     keys: OnceLock<io::Result<Keys>>,
     ledger: watch::Sender<Ledger>,
+    /// The command's standard input, until its submitter has come for it.
+    input: Mutex<Option<OwnedFd>>,
     /// By process id.
     runners: Mutex<BTreeMap<i32, Runner>>,
     /// Each step and hold has a receiver of this until it has said all.
@@ -67,10 +69,16 @@ impl Steps {
         folder: AttemptFolder,
         user: UnixUser,
         supervisor: mpsc::UnboundedSender<ToSupervisor>,
+        input: Option<OwnedFd>,
     ) -> Arc<Self> {
         let ledger = watch::Sender::new(Ledger::new(intent.launch.access.as_ref().map_or(&[], |access| &access.nodes)));
         let (keys, runners, is_stopping) = Default::default();
-        Arc::new(Self { intent, folder, user, supervisor, keys, ledger, runners, is_stopping })
+        Arc::new(Self { intent, folder, user, supervisor, keys, ledger, input: Mutex::new(input), runners, is_stopping })
+    }
+
+    /// Ends the command's input, if its submitter has not come to send any.
+    pub fn give_up_input(&self) {
+        self.input.lock().unwrap().take();
     }
 
     pub fn runners(&self) -> Vec<i32> {
@@ -112,6 +120,11 @@ impl Steps {
                     Request::Run { step, container } => steps.run(step, container, sender, receiver).await,
                     Request::Signal { signal, to } => steps.pass_on(signal, to, sender).await,
                     Request::Hold => steps.hold(sender, receiver).await,
+Request::Input => {
+let input = steps.input.lock().unwrap().take().ok_or(io::ErrorKind::BrokenPipe)?;
+slotwise_steps::streams::pour(&mut receiver, pipe::Sender::from_owned_fd(input)?).await;
+Ok(())
+}
                 }
             });
         }

@@ -15,7 +15,7 @@ use tokio::{
 
 use crate::{
     attempts::{
-        folder::{Intent, Shim},
+        folder::{AttemptFolder, Intent, Shim},
         output,
     },
     lease::{expiry, file::LeaseFile},
@@ -28,7 +28,7 @@ use crate::{
 };
 
 const TICK: Duration = Duration::from_secs(1);
-/// For the submitter of a job that has no command to claim it.
+/// For the submitter of a job that has no command to claim it, or of one that takes input to send that.
 const CLAIM_TIMEOUT: Span = Span::from_mins(2);
 /// For a node with no command whose steps were cut short, as if it had died of SIGTERM.
 const CUT_SHORT: i32 = 143;
@@ -67,9 +67,13 @@ impl<'a> Supervisor<'a> {
         mut requests: mpsc::UnboundedReceiver<ToSupervisor>,
         mut child_ended: SignalStream,
         lease: &LeaseFile,
+        folder: &AttemptFolder,
     ) -> Exit {
         let launch = &self.intent.launch;
-        let warn_at = after(launch.time_limit - launch.warning.map_or(Span::ZERO, |warning| warning.before));
+        let (started, mut limit) = (Instant::now(), launch.time_limit);
+        let left_of = |span: Span| after(span - started.elapsed().into());
+        let warning_before = launch.warning.map_or(Span::ZERO, |warning| warning.before);
+        let mut warn_at = left_of(limit - warning_before);
         let mut claim_by = (launch.program.runs == Runs::AtSubmitter && launch.rank == 0).then(|| after(CLAIM_TIMEOUT));
         let (mut ticks, mut reminders) = (interval(TICK), 2);
         let (mut lease_end, mut is_leased) = (pin!(expiry::run_out(lease)), launch.is_leased);
@@ -103,6 +107,13 @@ impl<'a> Supervisor<'a> {
                 () = Stopping::proceed(&mut self.stopping) => {}
                 _ = ticks.tick() => {
                     output::trim_all(self.intent);
+                    let is_running_on = self.withdrawn_at.is_none() && self.exit.is_none() && (self.due.1)(0) == TIMED_OUT(0);
+                    if let Some(new) = folder.time_limit().filter(|&new| new != limit && is_running_on) {
+                        (limit, self.due.0, warn_at) = (new, left_of(new), left_of(new - warning_before));
+                    }
+                    if started.elapsed() > CLAIM_TIMEOUT.into() {
+                        self.steps.give_up_input();
+                    }
                     if claim_by.take_if(|due| *due < Instant::now()).is_some() {
                         self.end_with(HUNG_UP);
                     }

@@ -16,6 +16,8 @@ pub struct Basis {
     /// What the closest earlier runs have in common with the job, where its description does not decide.
     pub alike_in: Option<Likeness>,
     pub alike_runs: usize,
+    /// Alike runs that it does not rest on, since all stopped far sooner.
+    pub shorter_runs: usize,
 }
 
 /// What a prior was ever held against.
@@ -65,6 +67,9 @@ impl fmt::Display for Basis {
                 Likeness::Command => "the same user, name and command",
             };
             parts.push(format!("{} with {shared}", runs(self.alike_runs)));
+        }
+        if self.shorter_runs > 0 {
+            parts.push(format!("a guess, since {} like it stopped far sooner", runs(self.shorter_runs)));
         }
         if !self.assumed.is_empty() {
             parts.push(format!("guesses for {}", self.assumed.join(", ")));

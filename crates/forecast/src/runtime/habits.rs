@@ -95,6 +95,10 @@ impl Group {
         Self { likeness, runs: runs.len(), steps: steps.collect() }
     }
 
+    pub fn longest_secs(&self) -> f64 {
+        self.steps.last().map_or(0.0, |&(secs, _)| secs)
+    }
+
     /// One run of the very same command says more than many with only a time limit in common.
     fn weight(&self) -> f64 {
         let runs_for_half = match self.likeness {

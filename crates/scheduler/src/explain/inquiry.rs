@@ -70,7 +70,7 @@ impl Inquiry<'_> {
                 true => contracts.map(Change::MinRuntime).collect(),
                 false => contracts.filter(|&span| span > Span::ZERO).map(Change::TimeLimit).collect(),
             },
-            halves(shape.nodes).map(Change::Nodes).collect(),
+            halves(shape.nodes).filter(|_| job.spec.flexible.is_none()).map(Change::Nodes).collect(),
             halves(shape.gpus).map(Change::Gpus).collect(),
             others.cloned().map(Change::Cluster).collect(),
         ];

@@ -24,6 +24,8 @@ pub struct Terms {
     /// It asked for no protection. Where nothing is preempted it has some all the same, and still goes last.
     pub scavenges: bool,
     pub requeued: bool,
+    /// Of a gang of flexible size, and otherwise 0.
+    pub nodes_max: u32,
     /// It gives way to no other job, though it may to a service. Only a rival has such jobs.
     pub outlasts_jobs: bool,
 }
@@ -56,7 +58,7 @@ impl Terms {
         let protection = inputs.honoured(inputs.state.protection(job));
         let asks_little = contract.min_runtime.is_some() && protection.min(contract.time_limit) <= DEBUG_PROTECTION_MAX;
         let scavenges = protection == Span::ZERO || contract.min_runtime == Some(Span::ZERO);
-        let is_small = job.spec.shape.nodes == 1 && !scavenges;
+        let is_small = job.spec.shape.nodes == 1 && job.spec.flexible.is_none() && !scavenges;
         Self {
             budget: standings.row_of(job.spec.budget.as_ref()),
             priority: job.priority,
@@ -67,7 +69,7 @@ impl Terms {
             resumable: contract.resumable,
             debug: inputs.strategy.preempts() && asks_little && is_small && attempt == 1,
             scavenges,
-            requeued: attempt > 1,
+            requeued: attempt > 1, nodes_max: job.spec.flexible.map_or(0, |range| range.most),
             outlasts_jobs: inputs.strategy.is_rival() && protection > Span::ZERO,
         }
     }
@@ -84,7 +86,7 @@ impl Terms {
             resumable: true,
             debug: false,
             scavenges: false,
-            requeued: false,
+            requeued: false, nodes_max: 0,
             outlasts_jobs: false,
         }
     }

@@ -48,26 +48,29 @@ pub struct Pass<'a> {
     /// For each budget, the GPUs of its debug jobs.
     debug_gpus: Vec<u32>,
     usable_gpus: u32,
+    /// One that runs on fewer nodes than it could.
+    has_flexible_gang: bool,
 }
 
 impl<'a> Pass<'a> {
     pub fn new(inputs: Inputs<'a>, standings: Standings, view: &'a ClusterView, memory: &'a mut Memory) -> Self {
         let draft = Draft::new(inputs, view.hosts.clone(), standings, memory);
         let mut debug_gpus = vec![0; draft.standings.rows().len()];
-        for allocation in draft
-            .allocations()
-            .filter(|allocation| allocation.occupant.terms.debug && allocation.occupant.protected_until() > inputs.now)
-        {
-            debug_gpus[allocation.occupant.terms.budget] += allocation.occupant.gpus;
+        let mut has_flexible_gang = false;
+        for occupant in draft.allocations().map(|allocation| &allocation.occupant) {
+            has_flexible_gang |= occupant.terms.nodes_max > occupant.nodes;
+            if occupant.terms.debug && occupant.protected_until() > inputs.now {
+                debug_gpus[occupant.terms.budget] += occupant.gpus;
+            }
         }
         let (usable_gpus, groups) = (draft.usable_gpus(), &view.groups);
         let (needs, headroom, started, put_off) = Default::default();
-        Self { draft, groups, memory, needs, headroom, started, put_off, first_blocked: None, debug_gpus, usable_gpus }
+        Self { draft, groups, memory, needs, headroom, started, put_off, first_blocked: None, debug_gpus, usable_gpus, has_flexible_gang }
     }
 
     pub fn run(&mut self) {
         self.needs = scaling::scale(&mut self.draft);
-        if self.groups.is_empty() {
+        if self.groups.is_empty() && !self.has_flexible_gang {
             return;
         }
         self.draft.wake(self.memory.debug_expected_until);
@@ -85,6 +88,9 @@ impl<'a> Pass<'a> {
         }
         if self.draft.inputs.strategy != Strategy::Fifo {
             self.backfill(&queue);
+        }
+        if self.has_flexible_gang {
+            self.grow_gang();
         }
     }
 
@@ -217,6 +223,11 @@ impl<'a> Pass<'a> {
             return false;
         }
         drop(allowance);
+        let (larger, fit) = match (kind.terms.nodes_max > 0).then(|| self.enlarged(kind, entry)).flatten() {
+            Some((larger, fit)) => (Some(larger), fit),
+            None => (None, fit),
+        };
+        let kind = larger.as_ref().unwrap_or(kind);
 
         if !kind.terms.is_free() {
             self.headroom.take(fit.blocks(), now, kind.lent_for());

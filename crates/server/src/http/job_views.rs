@@ -28,7 +28,7 @@ pub(crate) fn summary(leader: &ApiHandles, state: &State, plans: &Plans, job: &J
         ran: job.ran(leader.leadership.now()),
         node: job.attempts.last().map(|attempt| attempt.ranks[0].block.node.clone()),
         reason: reason(state, job, waiting(state, plans, job).as_deref()),
-        idle_for: idle_for(state, activity),
+        idle_for: idle_for(state, activity), submitted_at: job.submitted_at,
     }
 }
 
@@ -49,20 +49,27 @@ pub(crate) fn view(leader: &ApiHandles, state: &State, plans: &Plans, job: &Job)
         array: job.task.map(|task| task.array),
         index: job.task.map(|task| task.index),
         held_by: job.hold.as_ref().filter(|_| !job.state.has_ended()).map(|hold| hold.by.clone()),
-        cancelled_by: match job.dropped.as_deref().or_else(|| job.attempts.last()?.cause()) {
-            Some(StopCause::Cancelled { by }) => Some(by.clone()),
-            _ => None,
-        },
+        cancelled_by: job.cancelled_by().filter(|_| job.state != JobState::Pending).cloned(),
         clusters: job.clusters.clone(),
         priority: job.priority,
         protection: state.protection(job),
         gpu_utilization_percent: activity.and_then(|activity| activity.utilization_percent),
         idle_for: idle_for(state, activity),
+        used: used(leader, job),
         submitted_at: job.submitted_at,
         ended_at: job.ended_at,
         trace_id: state.trace_of(job).to_string(),
         attempts: job.attempts.iter().map(|attempt| view_attempt(state, job, attempt)).collect(),
     }
+}
+
+fn used(leader: &ApiHandles, job: &Job) -> api::Used {
+    let now = leader.leadership.now();
+    let gpu_seconds = job.attempts.iter().map(|it| f64::from(it.gpus()) * it.ended_at.unwrap_or(now).since(it.started_at).as_secs_f64());
+    let running = job.current().and_then(|attempt| leader.contacts.activity_of(attempt)).map(|activity| activity.consumption);
+    let all = job.attempts.iter().fold(running.unwrap_or_default(), |sum, attempt| sum + attempt.consumption);
+    let [peak_gpu_memory_mib, peak_memory_mib] = [all.peak_gpu_memory, all.peak_memory].map(|peak| Some(peak.0).filter(|&mib| mib > 0));
+    api::Used { gpu_hours: gpu_seconds.fold(0.0, |sum, seconds| sum + seconds) / 3600.0, gpu_utilization_percent: all.gpu_utilization_percent(), peak_gpu_memory_mib, cpu_seconds: all.cpu_time.as_secs_f64(), peak_memory_mib }
 }
 
 fn waiting<'a>(state: &State, plans: &'a Plans, job: &Job) -> Option<Cow<'a, Waiting>> {
@@ -100,7 +107,7 @@ fn cause(attempt: &Attempt) -> Option<api::Cause> {
     Some(match attempt.cause()? {
         CommandEnded => return None,
         Cancelled { .. } | Dependency { .. } | Retired => api::Cause::Cancelled,
-        Requeued { .. } | Superseded => api::Cause::Requeued,
+        Requeued { .. } | Growing | Superseded => api::Cause::Requeued,
         Preempted { .. } | Drained { .. } | Maintenance { .. } => api::Cause::Preempted,
         TimeLimit => api::Cause::TimeLimit,
         Hung { .. } => api::Cause::Hung,

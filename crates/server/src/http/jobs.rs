@@ -7,9 +7,9 @@ use axum::{
     extract::{Path, Query, State as Shared},
 };
 use slotwise_api as api;
-use slotwise_model::{AttemptId, Environment, JobAccess, JobState, Span};
+use slotwise_model::{AttemptId, Changes, Environment, JobAccess, JobState, Span};
 use slotwise_scheduler::Waiting;
-use slotwise_state::{Command, Job, Outcome, Refusal, State, Submission};
+use slotwise_state::{Command, Job, Outcome, Refusal, State, StopCause, Submission};
 
 use crate::{
     http::{
@@ -38,11 +38,12 @@ pub(crate) async fn submit(
     let state = caller.leader.leadership.state();
     let tasks = state.arrays().get(&id).map(|array| array.tasks);
     let mut submitted =
-        api::Submitted { id, tasks, warnings: Vec::new(), reason: None, expected_wait: None, estimate: None };
+        api::Submitted { id, tasks, warnings: Vec::new(), reason: None, cannot_run: false, expected_wait: None, estimate: None };
     // The answer to a late retry may name a job that has ended, or been forgotten.
     let Some(job) = state.members(id).into_iter().flatten().next() else { return Ok(Json(submitted)) };
     tracing::info!(job = id.0, trace_id = %state.trace_of(job), user = %job.owner, "took a job");
     submitted.reason = job.end_reason().or_else(|| Waiting::of_blocked(&state, job).map(|why| why.to_string()));
+    submitted.cannot_run = state.members(id)?.all(|job| matches!(job.dropped.as_deref(), Some(StopCause::Dependency { .. })));
     if !job.state.has_ended() {
         submitted.warnings = warnings(&state, job);
         if predict && submitted.reason.is_none() {
@@ -131,6 +132,24 @@ pub(crate) async fn requeue(
     caller.order(Command::Requeue { attempt: AttemptId { job, number }, held }).await
 }
 
+pub(crate) async fn update(caller: Caller, Path(Numbered { id: job }): Path<Numbered>, Body(changes): Body<Changes>) -> Answer<api::Done> {
+    caller.order(Command::Update { job, changes: Box::new(changes) }).await
+}
+
+pub(crate) async fn retry(
+    caller: Caller,
+    Path(Numbered { id: job }): Path<Numbered>,
+    IdempotencyKey(key): IdempotencyKey,
+    Body(api::Retry { failed: only_failed }): Body<api::Retry>,
+) -> Answer<api::Retried> {
+    // A caller with no key gets one that no other call has.
+    let key = key.unwrap_or_else(|| format!("{job} {}", caller.leader.leadership.state().revision()));
+    let Outcome::Submitted(wait_for) = caller.propose(Command::Retry { job, only_failed, key }).await? else {
+        unreachable!("a retry that is not refused names a job")
+    };
+    Ok(Json(api::Retried { wait_for }))
+}
+
 pub(crate) async fn checkpoint(
     caller: Caller,
     Path(Numbered { id: job }): Path<Numbered>,
@@ -148,6 +167,9 @@ pub(crate) fn submission(caller: &Caller, mut new: api::NewJob, key: Option<Stri
     }
     let (mut spec, environment) =
         new.into_spec().map_err(|api::BadField { field, problem }| Refusal::Invalid { field, problem })?;
+    if !spec.notify.on.is_empty() && spec.notify.to.is_empty() {
+        spec.notify.to.extend(state.policy().mail_address_of(&caller.author.name()));
+    }
     if spec.shape.whole {
         spec.shape.gpus = state.whole_node_gpus(&caller.author.name(), &spec)?;
     }

@@ -47,7 +47,12 @@ async fn page<T: Send + 'static>(
     let listing = caller.compute(move |leader| {
         let members = |id| state.arrays().get(&id).map_or(id..=id, |array| array.task_ids());
         let (first, last) = filter.array.map_or(JobId(0)..=JobId(u64::MAX), members).into_inner();
-        let later = state.jobs().range(first.max(filter.after.map_or(first, |it| JobId(it.0.saturating_add(1))))..);
+        let mut first = first.max(filter.after.map_or(first, |it| JobId(it.0.saturating_add(1))));
+        if filter.latest {
+            let newest = state.jobs().range(..=last).rev().filter(|(_, job)| is_wanted(&filter, &states, job));
+            first = newest.take(limit).last().map_or(first, |(&id, _)| id.max(first));
+        }
+        let later = state.jobs().range(first..);
         let later = later.take_while(|&(&id, _)| id <= last);
         let wanted = later.map(|(_, job)| job).filter(|job| is_wanted(&filter, &states, job)).take(limit);
         let mut bytes = 0;

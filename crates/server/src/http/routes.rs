@@ -72,6 +72,8 @@ fn described_routes() -> ApiRouter<Context> {
         .api_route("/v1/jobs/{id}", get_with(jobs::show, about("A job and its attempts")))
         .api_route("/v1/jobs/{id}/protect", post_with(jobs::protect, about("Lengthen a job's protection")))
         .api_route("/v1/jobs/{id}/requeue", post_with(jobs::requeue, about("Stop a job, and queue it again")))
+        .api_route("/v1/jobs/{id}/update", post_with(jobs::update, about("Change a job, or an array")))
+        .api_route("/v1/jobs/{id}/retry", post_with(jobs::retry, about("Queue an ended job again, with those that waited for it")))
         .api_route("/v1/jobs/{id}/checkpoint", post_with(jobs::checkpoint, about("Say that a job has saved or loaded a checkpoint")))
         .api_route("/v1/jobs/{id}/access", get_with(jobs::access, about("What it takes to start steps in a job")))
         .api_route("/v1/jobs/{id}/environment", get_with(jobs::environment, about("A job's environment")))

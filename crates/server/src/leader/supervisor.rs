@@ -19,7 +19,8 @@ use crate::leader::{
     handles::{ApiHandles, LinkHandles, WhileLeading},
     leadership::Leadership,
     node_monitor::NodeMonitor,
-    output_connections::OutputConnections,
+    notifier::Notifier,
+ output_connections::OutputConnections,
     planner::{PlannerActor, Plans},
     waiters::Waiters,
 };
@@ -111,6 +112,7 @@ impl Leader {
             tree.spawn_loop("deadline-timer", leadership.clone(), deadlines::run),
             tree.spawn_loop("estimator", estimator, EstimatorActor::run),
             tree.spawn_loop("fencer", fencer, Fencer::run),
+            tree.spawn_loop("notifier", Notifier { leadership: leadership.clone(), contacts: for_api.contacts.clone() }, Notifier::run),
             tree.spawn_loop("cleaner", (waiters.clone(), outputs.clone()), clean_up),
         ];
         let for_links = LinkHandles {

@@ -1,15 +1,15 @@
 //! `slotwise usage`: who used how much GPU time.
 
-use std::{collections::BTreeMap, fmt::Display, time::SystemTime};
+use std::{collections::BTreeMap, fmt::Display};
 
 use clap::ValueEnum;
 use serde_json::{Map, Value, json};
 use slotwise_api::{Period, Usage, UsageQuery, UsageRow};
 use slotwise_client::with_client;
 use slotwise_files::SheetWriter;
-use slotwise_model::{Span, Timestamp};
+use slotwise_model::Timestamp;
 
-use crate::terminal::{self, Format, Table};
+use crate::terminal::{self, Format, Table, moment};
 
 const FIGURES: [&str; 4] = ["gpu_hours", "charged_gpu_hours", "free_gpu_hours", "goodput_gpu_hours"];
 
@@ -65,12 +65,6 @@ impl By {
             Self::Hour | Self::Day | Self::Week | Self::Month => Some(row.period.to_string()),
         }
     }
-}
-
-fn moment(text: &str) -> Result<Timestamp, &'static str> {
-    let ago = text.parse().ok().map(|span: Span| Timestamp::from(SystemTime::now()) - span);
-    (ago.or_else(|| text.parse().ok()).or_else(|| format!("{text}T00:00:00Z").parse().ok()))
-        .ok_or("write it like 2026-03-01, 2026-03-01T14:00:00Z or 30d")
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {

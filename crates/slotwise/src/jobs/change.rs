@@ -1,8 +1,8 @@
-//! `slotwise cancel`, `requeue`, `hold`, `release`, `prioritize` and `protect`: changing jobs that have been submitted.
+//! `slotwise update`, `retry`, `cancel` and their kin: changing jobs that have been submitted.
 
-use slotwise_api::{Cancellation, Hold, Prioritization, Protection, Release, Requeue};
-use slotwise_client::with_client;
-use slotwise_model::{JobId, Priority, Span};
+use slotwise_api::{Cancellation, Hold, Prioritization, Protection, Release, Requeue, Retry};
+use slotwise_client::{new_key, with_client};
+use slotwise_model::{Changes, JobId, NodeRange, Priority, Span};
 
 #[derive(clap::Args)]
 pub struct Ids {
@@ -72,4 +72,35 @@ pub fn protect(args: ProtectArgs) -> anyhow::Result<()> {
     with_client(async |client| {
         client.order(&format!("jobs/{}/protect", args.id), &Protection { up_to: args.up_to }).await
     })
+}
+
+#[derive(clap::Args)]
+pub struct UpdateArgs {
+    /// A job, or an array
+    id: JobId,
+    #[command(flatten)]
+    changes: Changes,
+    /// A number, or a range like 2-8
+    #[arg(long = "nodes", value_name = "N")]
+    node_range: Option<NodeRange>,
+}
+
+pub fn update(UpdateArgs { id, changes, node_range }: UpdateArgs) -> anyhow::Result<()> {
+    let changes = Changes { nodes: node_range.map(|it| it.least), max_nodes: node_range.map(|it| it.most), ..changes };
+    anyhow::ensure!(changes != Changes::default(), "say what to change, like --time-limit 4h: see `slotwise update --help`");
+    with_client(async |client| client.order(&format!("jobs/{id}/update"), &changes).await)
+}
+
+#[derive(clap::Args)]
+pub struct RetryArgs {
+    /// A job, or an array
+    id: JobId,
+    /// Only the tasks that did not succeed
+    #[arg(long)]
+    failed: bool,
+}
+
+pub fn retry(RetryArgs { id, failed }: RetryArgs) -> anyhow::Result<()> {
+    let retried = with_client(async |client| Ok(client.retry(id, &Retry { failed }, &new_key()?).await?))?;
+    Ok(crate::terminal::print(format_args!("{}\n", retried.wait_for))?)
 }

@@ -15,22 +15,22 @@ use crate::terminal::safe;
 
 #[derive(clap::Args)]
 pub struct Args {
-    id: JobId,
+    pub id: JobId,
     /// The node of a gang, from 0
     #[arg(long, value_name = "N", default_value_t = 0)]
-    rank: u32,
+    pub rank: u32,
     /// Run it once on every node, with each line after its rank
     #[arg(long, conflicts_with_all = ["rank", "pty"])]
-    all: bool,
+    pub all: bool,
     /// Give it a terminal. With no command, it is your shell
     #[arg(long, short = 't')]
-    pty: bool,
+    pub pty: bool,
     #[arg(required_unless_present = "pty", trailing_var_arg = true)]
-    command: Vec<String>,
+    pub command: Vec<String>,
 }
 
 /// A job reaches itself with no replica.
-async fn allocation(id: JobId) -> anyhow::Result<Allocation> {
+pub async fn allocation(id: JobId) -> anyhow::Result<Allocation> {
     Ok(Allocation::new(match own_job().filter(|own| own.job == id && !own.nodes.is_empty()) {
         Some(own) => own,
         None => Client::new(Config::find()?)?.access(id).await?,

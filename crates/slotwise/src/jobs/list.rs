@@ -38,7 +38,10 @@ pub struct Args {
     /// Only those with a higher id
     #[arg(long, value_name = "ID")]
     after: Option<JobId>,
-    /// At most this many
+    /// Those that have ended since then too: a date, a time, or how long ago, like 2d
+    #[arg(long, value_name = "WHEN", value_parser = terminal::moment)]
+    since: Option<slotwise_model::Timestamp>,
+    /// At most this many: the latest or, with --after, the next
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
     /// Print only their ids
@@ -49,11 +52,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let Args { all, state, user, budget, name, node, array, held, service, after, limit, quiet, format } = args;
+    let Args { all, state, user, budget, name, node, array, held, service, after, since, limit, quiet, format } = args;
     let filter = JobFilter {
         index: None,
-        since: None,
-        all,
+        since, latest: after.is_none() && limit.is_some_and(|limit| limit <= slotwise_api::PAGE_MAX), all: all || since.is_some(),
         state,
         user,
         budget,
@@ -81,7 +83,7 @@ pub async fn list(client: &Client, filter: JobFilter, format: Format, quiet: boo
 
 /// With `folded`, an array has one row for each state of its tasks, under its own id.
 fn table(jobs: &[JobSummary], folded: bool) -> Table {
-    let mut table = Table::new(&["ID", "NAME", "USER", "BUDGET", "STATE", "GPUS", "TIME", "WHERE OR WHY"]);
+    let mut table = Table::new(&["ID", "NAME", "USER", "BUDGET", "STATE", "GPUS", "SUBMITTED", "TIME", "WHERE OR WHY"]);
     for array in jobs.chunk_by(|one, next| folded && one.array.is_some() && one.array == next.array) {
         let mut tasks: Vec<_> = array.iter().collect();
         tasks.sort_by_key(|task| task.state);
@@ -105,6 +107,7 @@ fn table(jobs: &[JobSummary], folded: bool) -> Table {
                 &or_dash(&job.budget),
                 &job.state,
                 &(job.nodes * job.gpus),
+                &format!("{}Z", &job.submitted_at.to_string()[..16]),
                 &ran,
                 &place,
             ]);

@@ -1,6 +1,6 @@
 //! `slotwise show`: all about one job.
 
-use slotwise_api::{Estimate, Job};
+use slotwise_api::{Estimate, Job, Used};
 use slotwise_client::with_client;
 use slotwise_model::{Environment, GpuSet, JobId, Span};
 
@@ -69,6 +69,9 @@ fn describe(job: &Job) -> String {
                 job.options.gpus.to_string()
             }),
         ),
+        ("nodes", job.options.min_nodes.zip(job.options.max_nodes).map(|(least, most)| format!("{least} to {most}"))),
+        ("used", (!job.attempts.is_empty()).then(|| describe_use(&job.used))),
+("notice of", listed(job.options.notify.iter().map(ToString::to_string).collect())),
         ("GPU use", job.gpu_utilization_percent.map(|percent| format!("{percent:.0}%"))),
         ("idle", job.idle_for.map(|span| format!("it has used none of its GPUs for {}", span.rough()))),
         ("GPU types", listed(job.options.gpu_types.iter().map(ToString::to_string).collect())),
@@ -93,6 +96,18 @@ fn describe(job: &Job) -> String {
         ("submitted", Some(job.submitted_at.to_string())),
         ("trace id", Some(job.trace_id.clone())),
     ])
+}
+
+fn describe_use(used: &Used) -> String {
+    let size = |mib: u64| if mib < 1024 { format!("{mib}M") } else { format!("{:.1}G", mib as f64 / 1024.0) };
+    let parts = [
+        Some(format!("{:.2} GPU-hours", used.gpu_hours)),
+        used.gpu_utilization_percent.map(|percent| format!("{percent:.0}% of them busy")),
+        used.peak_gpu_memory_mib.map(|mib| format!("up to {} on a GPU", size(mib))),
+        Some(format!("{} of CPU time", Span::from_secs_f64(used.cpu_seconds).rough())),
+        used.peak_memory_mib.map(|mib| format!("up to {} of memory on a node", size(mib))),
+    ];
+    Vec::from_iter(parts.into_iter().flatten()).join(", ")
 }
 
 pub fn describe_estimate(Estimate { p50, p90, basis }: &Estimate) -> String {

@@ -1,16 +1,16 @@
 //! `slotwise submit`: queues a job.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, ensure};
 use slotwise_api::{NewJob, Script, Submitted};
 use slotwise_client::{Client, ClientError, new_key, own_folder, variables_for_new_job, with_client};
-use slotwise_files::{Source, runs::read_job_file};
-use slotwise_model::{GpuType, Span};
+use slotwise_files::Source;
+use slotwise_model::{NodeRange, Span};
 use slotwise_slurm::{BatchScript, is_batch_script};
 
 use crate::{
-    jobs::{explain, show::describe_estimate},
+    jobs::{explain, job_file, show::describe_estimate},
     offline::estimate::described_by_flags,
     terminal::{Format, safe},
 };
@@ -33,15 +33,28 @@ pub struct Args {
     /// Submitting again with the same key, within a day, makes no second job
     #[arg(long, value_name = "KEY")]
     pub idempotency_key: Option<String>,
-    /// A job file, as `slotwise estimate` reads. Flags override it
-    #[arg(long, value_name = "FILE.toml", conflicts_with = "WorkForm")]
-    file: Option<PathBuf>,
+    /// A gang: the command runs once on each node. With a range like 2-8, a --resumable one takes what it can get [default: 1]
+    #[arg(long = "nodes", value_name = "N", allow_negative_numbers = true)]
+    node_range: Option<NodeRange>,
+    /// The folder to run in [default: this one]
+    #[arg(long, value_name = "FOLDER")]
+    chdir: Option<String>,
+    /// Set a variable, or with NAME alone pass yours on
+    #[arg(long = "env", value_name = "NAME=VALUE")]
+    variables: Vec<String>,
+    /// Pass on none of your variables, but for those of --env
+    #[arg(long)]
+    clean_env: bool,
+    /// A TOML file whose keys are these flags, and `command`. Flags override it
+    #[arg(long, value_name = "FILE.toml")]
+    pub file: Option<PathBuf>,
     /// The command is a script, in the language of its #! line. It is copied now, so later changes do not reach the job
     #[arg(long = "script")]
     copy: bool,
 }
 
-pub fn run(SubmitArgs { job: args, dry_run, format }: SubmitArgs) -> anyhow::Result<()> {
+pub fn run(args: SubmitArgs) -> anyhow::Result<()> {
+ let SubmitArgs { job: args, dry_run, format } = args.job.file.clone().map_or(Ok(args), |path| job_file::arguments_with(&path))?;
     with_client(async |client| {
         let key = args.idempotency_key.clone();
         let job = NewJob { predict: true, ..new_job(&client, args).await? };
@@ -50,6 +63,7 @@ pub fn run(SubmitArgs { job: args, dry_run, format }: SubmitArgs) -> anyhow::Res
         }
         let submitted = submit(&client, &job, key).await?;
         format.print(&submitted, || format!("{}\n", submitted.id))?;
+        ensure!(!submitted.cannot_run, "job {} cannot run: {}", submitted.id, safe(submitted.reason.as_deref().unwrap_or_default()));
         prospects(&submitted).inspect(|prospects| eprintln!("{}", safe(prospects)));
         Ok(())
     })
@@ -69,39 +83,25 @@ fn prospects(Submitted { id, tasks, reason, expected_wait, estimate, .. }: &Subm
     Some(format!("{subject} {start}; it should run for {}", describe_estimate(estimate.as_ref()?)))
 }
 
-/// Fills in what the flags leave open from the job file.
-fn read_file(path: &Path, args: &mut NewJob) -> anyhow::Result<()> {
-    let (file, work) = read_job_file(path)?;
-    let given = |text: String| Some(text).filter(|text| !text.is_empty());
-    let (place, nodes) = (path.display(), args.nodes.unwrap_or(1).max(1));
-    if let (None, Some(total)) = (args.gpus, file.gpus) {
-        ensure!(total.is_multiple_of(nodes), "{place}: its {total} GPUs do not divide among {nodes} nodes");
-        args.gpus = Some(total / nodes);
-    }
-    if args.gpu_types.is_empty() {
-        args.gpu_types
-            .extend(given(file.gpu_type).map(|name| name.parse::<GpuType>()).transpose().context(place.to_string())?);
-    }
-    if args.command.is_empty() {
-        let script =
-            given(file.command).with_context(|| format!("{place} has no `command`: add one, or give it after --"))?;
-        args.command = vec!["sh".into(), "-c".into(), script];
-    }
-    (args.name, args.time_limit, args.work) =
-        (args.name.take().or(given(file.name)), args.time_limit.or(file.time_limit), work);
-    Ok(())
-}
-
-pub async fn new_job(client: &Client, Args { job: mut args, file, copy, .. }: Args) -> anyhow::Result<NewJob> {
+pub async fn new_job(client: &Client, Args { job: mut args, node_range, chdir, variables, clean_env, copy, .. }: Args) -> anyhow::Result<NewJob> {
     described_by_flags(&args.work)?;
-    if let Some(path) = file {
-        read_file(&path, &mut args)?;
+    (args.nodes, args.max_nodes) = (node_range.map(|range| range.least), node_range.filter(|it| it.most > it.least).map(|it| it.most));
+    let mut env = if clean_env { Default::default() } else { variables_for_new_job() };
+    for variable in variables {
+        let own = || std::env::var(&variable).with_context(|| format!("--env {variable}: it is not set here, so give NAME=VALUE"));
+        let (name, value) = variable.split_once('=').map_or_else(|| own().map(|value| (&*variable, value)), |(name, value)| Ok((name, value.into())))?;
+        env.insert(name.into(), value);
     }
+    let folder = match chdir {
+        Some(folder) if folder.starts_with('/') => folder,
+        Some(folder) => format!("{}/{folder}", own_folder()?.trim_end_matches('/')),
+        None => own_folder()?,
+    };
     if args.command.is_empty() {
         args.command.push(std::env::var("SHELL").unwrap_or("sh".into()));
     }
     let path = PathBuf::from(&args.command[0]);
-    let mut job = NewJob { folder: Some(own_folder()?), env: variables_for_new_job(), ..args };
+    let mut job = NewJob { folder: Some(folder), env, ..args };
     if is_batch_script(&path) {
         job.command.remove(0);
         let warnings = BatchScript::read(&path)?.fill(client, &mut job).await?;

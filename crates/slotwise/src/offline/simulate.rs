@@ -38,6 +38,9 @@ pub struct Args {
     /// How often a resumable job saves the work that a failure would lose
     #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = at_least_a_minute, requires = "fail_nodes_every")]
     checkpoint_every: Span,
+    /// Let each resumable gang run on as few as half its nodes, at that part of its speed
+    #[arg(long)]
+    flexible_gangs: bool,
     /// Write what ran where and when under `--policy`
     #[arg(long, value_name = "FILE.csv")]
     schedule: Option<PathBuf>,
@@ -98,7 +101,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         repair: args.repair_time,
         checkpoint_every: args.checkpoint_every,
     });
-    let workload = Workload { estimates, failures, ..Workload::read(&args.workload)? };
+    let workload = Workload { estimates, failures, flexible_gangs: args.flexible_gangs, ..Workload::read(&args.workload)? };
     for path in [&args.schedule, &args.report].into_iter().flatten() {
         check_output(path, &workload).with_context(|| cannot_write(path))?;
     }

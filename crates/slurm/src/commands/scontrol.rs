@@ -92,7 +92,7 @@ async fn update(pairs: &[String]) -> anyhow::Result<()> {
             .find(|(own, _)| own.eq_ignore_ascii_case(name))
             .map(|it| it.1)
     };
-    let cure = "only a node's State can be updated, to DRAIN or RESUME; see `slotwise prioritize`";
+    let cure = "only a node's State can be updated, to DRAIN or RESUME; for a job, see `slotwise update`";
     let ((nodes, state), client) = (value("NodeName").zip(value("State")).context(cure)?, connect()?);
     for node in node_list::expand(nodes)? {
         let (node, reason) = (node.parse::<NodeName>()?, value("Reason").unwrap_or_default().into());

@@ -12,7 +12,7 @@ use slotwise_steps::signal_named;
 use crate::{
     getopt::Options,
     queue::ids::Selector,
-    request::{
+    request::{mail, 
         shape::{Gpus, Shape, node_names},
         site::Site,
         variables::{LABEL_PREFIX, export},
@@ -38,6 +38,7 @@ pub async fn fill(client: &Client, options: &mut Options, job: &mut NewJob) -> a
     site.apply(client, options, gpus.kind.take(), job).await?;
     job.resumable =
         was_resumable || options.last_of(&["requeue", "no-requeue"]).map_or(job.resumable, |it| it == "requeue");
+    mail::fill(options, &site.0.mail_domains, job);
     job.resumable &= job.runs != Some(Runs::AtSubmitter);
     if !is_counted {
         gpus = Gpus { per_node: job.gpus, ..Gpus::default() };

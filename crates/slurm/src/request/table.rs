@@ -10,7 +10,7 @@ const SHARED: [Group; 12] = [
     Group(
         "account|A= begin|b= chdir|workdir|D= clusters|cluster|M= comment= constraint|C= container-image= \
          container-mounts= container-workdir= cpus-per-gpu= cpus-per-task|c= dependency|d= distribution|m= exclude|x= \
-         exclusive? gpu-bind= gpus|G= gpus-per-node= gpus-per-task= gres= hold|H job-name|J= mem= mem-per-cpu= \
+         exclusive? gpu-bind= gpus|G= gpus-per-node= gpus-per-task= gres= hold|H job-name|J= mail-type= mail-user= mem= mem-per-cpu= \
          mem-per-gpu= mincpus= nodelist|w= nodes|N= ntasks|n= ntasks-per-gpu= ntasks-per-node|tasks-per-node= \
          overcommit|O partition|p= qos|q= quiet|Q reservation= signal= time|t=",
         Honoured,
@@ -24,7 +24,7 @@ const SHARED: [Group; 12] = [
          wait-all-nodes= wckey=",
         Harmless,
     ),
-    Group("mail-type= mail-user=", Ignored("no mail is sent; see `slotwise wait` and `slotwise events`")),
+    
     Group("nice? priority=", Ignored("see `slotwise prioritize`")),
     Group("licenses|L= tmp=", Ignored("only GPUs, CPUs and memory are counted")),
     Group("deadline=", Refused("give a --time, and cancel the job if it has not started")),

@@ -49,6 +49,13 @@ impl State {
             (Command::Hold { jobs, .. }, _) => of_jobs(jobs, "held", json!(true)),
             (Command::Release { jobs }, _) => of_jobs(jobs, "held", json!(false)),
             (Command::Requeue { attempt, .. }, _) => of_jobs(&[attempt.job], "requeued", json!(attempt.number)),
+            (Command::Retry { job, .. }, _) => of_jobs(&[*job], "retried", json!(true)),
+            (Command::Update { job, changes }, _) => {
+                let mut changes = json!(changes);
+                changes.as_object_mut().expect("they are a struct").retain(|_, value| !value.is_null());
+                of_jobs(&[*job], "updated", changes)
+            }
+            (Command::Idle { .. } | Command::ClearNotices { .. }, _) => return,
             (Command::Prioritize { jobs, to }, _) => of_jobs(jobs, "priority", json!(to)),
             (Command::RecordDemand { service, samples }, _) if token.is_some() => {
                 (Kind::Routine, vec![set(Subject::Service(service.clone()), "demand_samples", json!(samples.len()))])

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use slotwise_model::{
     ArrayTask, BudgetPath, ClusterName, Clusters, Contract, Digest, Environment, Image, JobId, JobSpec, JobState,
-    OutputNames, Priority, Program, Role, Runs, Span, UserName, planted,
+    OutputNames, Priority, Program, Role, Runs, Shape, Span, UserName, planted,
 };
 
 use crate::{Array, Author, EventKind, HoldReason, Job, Origin, Outcome, Refusal, State, Submission, refusal::require};
@@ -25,24 +25,23 @@ impl State {
         let key = key.as_ref().filter(|_| !planted::Bug::KeysAreIgnored.is_planted());
         let key_digest = key.map(|key| Digest::of([owner.as_str(), key]));
         if let Some(&id) = key_digest.and_then(|key_digest| self.idempotency_keys.get(&key_digest)) {
-            let differs = self.members(id).into_iter().flatten().next().is_some_and(|job| *job.spec != *spec);
+            let differs = self.members(id).into_iter().flatten().next().is_some_and(|job| job.spec_at_least_size() != *spec);
             return if differs { Err(Refusal::KeyReused(id)) } else { Ok(id) };
         }
 
         let key_bytes = key.map_or(1, String::len);
         require((1..=KEY_BYTES_MAX).contains(&key_bytes), "idempotency key", "use 1 to 256 bytes")?;
-        require(spec.name.len() <= NAME_BYTES_MAX, "name", "use at most 256 bytes")?;
         require(!spec.program.command.is_empty(), "command", "it is empty: name a program to run")?;
         check_program(&spec.program, environment)?;
-        check_contract(&spec.contract)?;
-        check_combinations(spec)?;
+        check_terms(spec)?;
+        self.check_notify(&spec.notify)?;
         let label_bytes: usize = spec.labels.iter().map(|(name, value)| name.len() + value.len() + 1).sum();
         require(label_bytes <= LABEL_BYTES_MAX, "labels", "use at most 8 KiB in all")?;
         self.check_dependencies(spec)?;
         let clusters = self.resolve_clusters(&owner, &spec.clusters)?;
         self.check_fit(&spec.shape, &clusters)?;
         self.check_membership(author, spec.budget.as_ref())?;
-        self.check_caps(&owner, spec)?;
+        self.check_caps(&owner, spec, spec.array.as_ref().map_or(1, |array| array.indexes().count()))?;
 
         let id = self.add_job(owner, Origin::Submitted, spec.clone(), environment, clusters);
         self.record(EventKind::Submitted(id));
@@ -89,7 +88,7 @@ impl State {
             submitted_at: self.now,
             queued_at: self.now,
             ended_at: None,
-            attempts: Vec::new(),
+            attempts: Vec::new(), retried_after: 0,
         };
         self.jobs.insert(id, Arc::new(job));
         id
@@ -161,8 +160,8 @@ impl State {
         })
     }
 
-    fn check_caps(&self, owner: &UserName, spec: &JobSpec) -> Result<(), Refusal> {
-        let new = spec.array.as_ref().map_or(1, |array| array.indexes().count());
+    /// For `new` jobs that are about to wait.
+    pub(crate) fn check_caps(&self, owner: &UserName, spec: &JobSpec, new: usize) -> Result<(), Refusal> {
         if self.waiting_count() + new > PENDING_MAX {
             return Err(Refusal::QueueFull { what: "the queue".into(), limit: PENDING_MAX });
         }
@@ -210,6 +209,16 @@ pub(crate) fn check_program(program: &Program, environment: &Environment) -> Res
     require(program.folder.starts_with('/'), "folder", "give an absolute path")
 }
 
+/// All that `update` can make wrong.
+pub(crate) fn check_terms(spec: &JobSpec) -> Result<(), Refusal> {
+    require(spec.name.len() <= NAME_BYTES_MAX, "name", "use at most 256 bytes")?;
+    check_contract(&spec.contract)?;
+    let Some(range) = spec.flexible else { return check_combinations(spec) };
+    require(range.least < range.most, "max_nodes", "it is below `nodes`")?;
+    require(spec.contract.resumable, "nodes", "a gang is restarted to change its size, so a range needs --resumable")?;
+    check_combinations(&JobSpec { shape: Shape { nodes: range.most, ..spec.shape.clone() }, ..spec.clone() })
+}
+
 fn check_combinations(JobSpec { program, shape, array, contract, .. }: &JobSpec) -> Result<(), Refusal> {
     let (is_gang, is_once) = (shape.nodes > 1, program.runs != Runs::OnEveryNode);
     require(
@@ -236,6 +245,9 @@ fn check_contract(contract: &Contract) -> Result<(), Refusal> {
         "retries",
         format_args!("the most is {}", Contract::RETRIES_MAX),
     )?;
+    let most = format_args!("the most is {}", Contract::RETRIES_MAX);
+    require(contract.continuations <= Contract::RETRIES_MAX, "continuations", most)?;
+    require(contract.continuations == 0 || contract.resumable, "continuations", "they need --resumable")?;
     if let Some(warning) = contract.warning {
         let has_room = warning.before < contract.time_limit && contract.time_limit < Span::FOREVER;
         require(has_room, "signal", format_args!("it needs a --time-limit of more than {}", warning.before))?;

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use imbl::OrdSet;
 use serde::{Deserialize, Serialize};
-use slotwise_model::JobId;
+use slotwise_model::{JobId, Occasion};
 
 /// Its tasks are jobs, with the ids that follow its own. It is remembered for as long as one of them is.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -19,11 +19,13 @@ pub struct Array {
     pub(crate) admitted: OrdSet<JobId>,
     /// Those that only the cap blocks.
     pub(crate) next_up: OrdSet<JobId>,
+    /// An array sends one notice of each kind.
+    pub(crate) noticed: OrdSet<Occasion>,
 }
 
 impl Array {
     pub(crate) fn new(id: JobId, tasks: u32, cap: Option<u32>) -> Self {
-        Self { id, tasks, cap, unfinished: tasks, unsuccessful: 0, admitted: OrdSet::new(), next_up: OrdSet::new() }
+        Self { id, tasks, cap, unfinished: tasks, unsuccessful: 0, admitted: OrdSet::new(), next_up: OrdSet::new(), noticed: OrdSet::new() }
     }
 
     pub fn task_ids(&self) -> RangeInclusive<JobId> {

@@ -35,7 +35,8 @@ fn unsaved_since(job: &Job, attempt: &Attempt, next: JobState) -> Option<Timesta
     let stop =
         attempt.stop.as_ref().filter(|_| matches!(next, JobState::Pending | JobState::Preempted | JobState::Failed))?;
     let was_warned = match stop.cause {
-        Preempted { .. } | Drained { .. } | Evacuated { .. } | Maintenance { .. } | Requeued { .. } => true,
+        Preempted { .. } | Drained { .. } | Evacuated { .. } | Maintenance { .. } | Requeued { .. } | Growing => true,
+TimeLimit if next == JobState::Pending => true,
         RankFailed { .. } if attempt.failed_by_itself() && next == JobState::Failed => return None,
         _ => false,
     };

@@ -207,9 +207,13 @@ fn verdict(job: &Job, attempt: &Attempt) -> JobState {
         // A job that finished before a stop reached it has succeeded, and must not run again.
         _ if has_finished => JobState::Succeeded,
         StopCause::Cancelled { .. } | StopCause::Retired | StopCause::Dependency { .. } => JobState::Cancelled,
-        StopCause::TimeLimit => JobState::TimedOut,
+        StopCause::Growing => JobState::Pending,
+        StopCause::TimeLimit => {
+            let reached = job.counted_attempts().iter().filter(|it| it.cause() == Some(&StopCause::TimeLimit)).count();
+            if reached <= job.spec.contract.continuations as usize { JobState::Pending } else { JobState::TimedOut }
+        }
         StopCause::RankFailed { .. } if attempt.failed_by_itself() => {
-            let failures = job.attempts.iter().filter(|attempt| attempt.failed_by_itself()).count();
+            let failures = job.counted_attempts().iter().filter(|attempt| attempt.failed_by_itself()).count();
             if failures <= job.spec.contract.retries as usize { JobState::Pending } else { JobState::Failed }
         }
         StopCause::Preempted { .. } | StopCause::Drained { .. } => again_or(JobState::Preempted),
@@ -237,7 +241,7 @@ fn is_crash_looping(job: &Job) -> bool {
                 && stop.at.since(attempt.started_at) < QUICK_FAULT
         })
     };
-    job.attempts.iter().rev().take_while(quick_fault).count() >= QUICK_FAULTS_MAX
+    job.counted_attempts().iter().rev().take_while(quick_fault).count() >= QUICK_FAULTS_MAX
 }
 
 /// An attempt that no node has confirmed is requeued, resumable or not, if it turns out never to have run.

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use slotwise_model::{
-    ArrayTask, AttemptId, ClusterName, Dependency, Digest, End, Exit, FaultClass, GpuSet, Incident, JobId, JobSpec,
+    ArrayTask, AttemptId, ClusterName, Consumption, Dependency, Digest, End, Exit, FaultClass, GpuSet, Incident, JobId, JobSpec,
     JobState, NodeName, Priority, ServiceName, Span, Timestamp, UserName, WindowName,
 };
 
@@ -34,6 +34,8 @@ pub struct Job {
     /// Why it ended while it waited.
     pub dropped: Option<Box<StopCause>>,
     pub attempts: Vec<Attempt>,
+    /// The attempts that it had made when it was last retried. They count against nothing.
+    pub retried_after: u32,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,6 +66,10 @@ pub struct Attempt {
     pub ended_at: Option<Timestamp>,
     /// When it last said that it had saved a checkpoint, or loaded one.
     pub saved_at: Option<Timestamp>,
+    /// Of its ranks that have ended.
+    pub consumption: Consumption,
+    /// Its owner has been told that its GPUs are idle.
+    pub was_idle: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -135,6 +141,8 @@ pub enum StopCause {
     Requeued {
         by: UserName,
     },
+    /// A flexible gang can have more nodes.
+    Growing,
 }
 
 /// GPUs held for a pending job while what is in its way leaves.
@@ -161,6 +169,9 @@ pub struct Reservation {
 impl Eq for Job {}
 
 impl Job {
+    /// Its user can ask for no more, since every attempt is kept in its record.
+    pub(crate) const ATTEMPTS_MAX: u32 = 1000;
+
     /// The attempt that is running, or stopping.
     pub fn current(&self) -> Option<&Attempt> {
         self.attempts.last().filter(|attempt| attempt.ended_at.is_none())
@@ -175,6 +186,11 @@ impl Job {
             Origin::Submitted | Origin::Adopted => None,
             Origin::Replica { service, .. } => Some(service),
         }
+    }
+
+    /// Those since it was submitted, or last retried.
+    pub(crate) fn counted_attempts(&self) -> &[Attempt] {
+        &self.attempts[self.retried_after as usize..]
     }
 
     /// Of a service's replica.
@@ -193,6 +209,13 @@ impl Job {
             Some(cause) => Some(cause.to_string()),
             None if self.state == JobState::Succeeded || !self.state.has_ended() => None,
             None => self.attempts.last()?.stop_reason(),
+        }
+    }
+
+    pub fn cancelled_by(&self) -> Option<&UserName> {
+        match self.dropped.as_deref().or_else(|| self.attempts.last()?.cause())? {
+            StopCause::Cancelled { by } => Some(by),
+            _ => None,
         }
     }
 
@@ -292,7 +315,8 @@ impl fmt::Display for StopCause {
         match self {
             Self::Cancelled { by } => write!(f, "cancelled by {by}"),
             Self::Requeued { by } => write!(f, "requeued by {by}"),
-            Self::CommandEnded => f.write_str("its command has ended"),
+            Self::Growing => f.write_str("it is to go on with more nodes"),
+Self::CommandEnded => f.write_str("its command has ended"),
             Self::TimeLimit => f.write_str("it reached its time limit"),
             Self::RankFailed { rank } => write!(f, "rank {rank} failed"),
             Self::Preempted { by } => write!(f, "preempted for job {by}"),

@@ -61,6 +61,7 @@ impl State {
 impl State {
     /// Files a job that is pending, and is neither in line nor blocked.
     pub(crate) fn enqueue(&mut self, id: JobId) {
+        self.resize(id, 0);
         let job = &self.jobs[&id];
         self.user_totals.count_waiting(job, 1);
         if self.is_kept_back(job) {
@@ -110,7 +111,7 @@ impl State {
     }
 
     /// After a change to what blocks it.
-    fn refile(&mut self, id: JobId) {
+    pub(crate) fn refile(&mut self, id: JobId) {
         let (job, is_blocked) = (&self.jobs[&id], self.blocked.contains(&id));
         if is_blocked || (self.pending.contains(&id) && self.is_kept_back(job)) {
             self.dequeue(id);

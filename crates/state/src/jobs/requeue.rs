@@ -2,10 +2,8 @@
 
 use slotwise_model::{AttemptId, Role};
 
-use crate::{Author, HoldReason, Origin, Outcome, Refusal, State, StopCause, refusal::require};
+use crate::{Author, HoldReason, Job, Origin, Outcome, Refusal, State, StopCause, refusal::require};
 
-/// Every attempt is kept in its job's record.
-const ATTEMPTS_MAX: u32 = 1000;
 
 impl State {
     /// If the attempt is over and its job goes on, this changes nothing, so that a retry is safe.
@@ -25,9 +23,9 @@ impl State {
         let is_attended = job.spec.program.runs == slotwise_model::Runs::AtSubmitter;
         require(!is_attended, subject, "its command runs where it was submitted: run that again")?;
         require(
-            id.number < ATTEMPTS_MAX,
+            id.number < Job::ATTEMPTS_MAX,
             subject,
-            format_args!("it has made {ATTEMPTS_MAX} attempts: submit it again"),
+            format_args!("it has made {} attempts: submit it again", id.number),
         )?;
         if current.is_none() {
             return Ok(Outcome::Done);

@@ -24,7 +24,8 @@ impl State {
             }
             Decision::RemoveReplica { job } => self.remove_replica(*job),
             Decision::Reserve { job, reservation } => self.reserve(*job, reservation),
-            Decision::Unreserve { job } => {
+            Decision::Grow { attempt } => self.stop_to_grow(*attempt),
+Decision::Unreserve { job } => {
                 self.reservations.remove(job);
                 Ok(())
             }
@@ -33,10 +34,17 @@ impl State {
     }
 
     fn start(&mut self, id: JobId, blocks: &[Block], evict: &[AttemptId]) -> Result<(), Refusal> {
-        let job = self.queued(id)?;
+        self.queued(id)?;
         if self.claims.contains_key(&id) {
             return Err(Refusal::Claimed(id));
         }
+        self.resize(id, blocks.len());
+        self.check_start(&self.jobs[&id], blocks, evict).inspect_err(|_| self.resize(id, 0))?;
+        self.claim(id, blocks, evict, None);
+        Ok(())
+    }
+
+    fn check_start(&self, job: &Job, blocks: &[Block], evict: &[AttemptId]) -> Result<(), Refusal> {
         self.check_placement(&job.spec.shape, &job.clusters, blocks)?;
         self.check_room(&job.spec.shape, blocks, evict)?;
         for node in blocks.iter().map(|block| &self.nodes[&block.node]) {
@@ -49,7 +57,6 @@ impl State {
         if let Some(budget) = self.capping_budget(job, &BTreeSet::new()) {
             return Err(Refusal::UserCap { user: job.owner.clone(), budget: budget.clone() });
         }
-        self.claim(id, blocks, evict, None);
         Ok(())
     }
 
@@ -62,18 +69,22 @@ impl State {
 
     /// The budget whose cap on one user's GPUs keeps `job` from starting now, after the jobs in `first`.
     pub fn capping_budget<'a>(&'a self, job: &'a Job, first: &'a BTreeSet<JobId>) -> Option<&'a BudgetPath> {
-        let capping = self.budgets.lineage(job.spec.budget.as_ref()).find(|budget| {
-            budget.max_gpus_per_user.is_some_and(|cap| {
-                let is_alike = |other: &&Job| {
-                    (other.owner == job.owner && other.service().is_none())
-                        && other.spec.budget.as_ref().is_some_and(|own| budget.name.covers(own))
-                };
-                let coming = self.claims.keys().chain(first).map(|id| &*self.jobs[id]).filter(is_alike).chain([job]);
-                let coming: i64 = coming.map(|job| i64::from(job.spec.shape.total_gpus())).sum();
-                self.user_totals.of(&job.owner, &budget.name).running_gpus + coming > cap.into()
-            })
-        });
-        capping.map(|budget| &budget.name)
+        let wanted = i64::from(job.spec.shape.total_gpus());
+        self.gpus_left_under_caps(job, first).find(|&(_, left)| wanted > left).map(|(budget, _)| budget)
+    }
+
+    /// Each budget that caps the GPUs of the job's owner, with how many more it allows after the jobs in `first`.
+    pub fn gpus_left_under_caps<'a>(&'a self, job: &'a Job, first: &BTreeSet<JobId>) -> impl Iterator<Item = (&'a BudgetPath, i64)> {
+        self.budgets.lineage(job.spec.budget.as_ref()).filter_map(move |budget| {
+            let cap = budget.max_gpus_per_user?;
+            let is_alike = |other: &&Job| {
+                (other.owner == job.owner && other.service().is_none())
+                    && other.spec.budget.as_ref().is_some_and(|own| budget.name.covers(own))
+            };
+            let coming = self.claims.keys().chain(first).map(|id| &*self.jobs[id]).filter(is_alike);
+            let coming: i64 = coming.map(|job| i64::from(job.spec.shape.total_gpus())).sum();
+            Some((&budget.name, i64::from(cap) - self.user_totals.of(&job.owner, &budget.name).running_gpus - coming))
+        })
     }
 
     fn queued(&self, id: JobId) -> Result<&Job, Refusal> {
@@ -162,6 +173,7 @@ impl State {
     /// A submitted job goes on waiting. A replica has no queue to wait in: the planner will make another.
     pub(crate) fn lapse_claim(&mut self, id: JobId) {
         self.release_claim(id);
+        self.resize(id, 0);
         if self.jobs[&id].service().is_some() {
             self.end_job(id, JobState::Cancelled, self.now);
         }
@@ -201,7 +213,7 @@ impl State {
             ready: false,
             stop: None,
             ended_at: None,
-            saved_at: None,
+            saved_at: None, consumption: Default::default(), was_idle: false,
         };
         for Rank { block, .. } in &attempt.ranks {
             self.edit_node(&block.node, |node| {

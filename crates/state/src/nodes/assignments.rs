@@ -60,9 +60,9 @@ impl State {
     }
 
     fn warns_steps(&self, id: AttemptId) -> bool {
-        use StopCause::{Drained, Evacuated, Maintenance, Preempted};
+        use StopCause::{Drained, Evacuated, Growing, Maintenance, Preempted};
         let cause = self.attempt(id).and_then(Attempt::cause);
-        matches!(cause, Some(Preempted { .. } | Drained { .. } | Evacuated { .. } | Maintenance { .. }))
+        matches!(cause, Some(Growing | Preempted { .. } | Drained { .. } | Evacuated { .. } | Maintenance { .. }))
             && self.jobs[&id.job].spec.contract.warning.is_some_and(|warning| warning.steps)
     }
 

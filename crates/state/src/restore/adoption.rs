@@ -132,7 +132,7 @@ impl State {
             port,
             started_at,
             protected_until: started_at + protection,
-            saved_at: None,
+            saved_at: None, consumption: Default::default(), was_idle: false,
             ready: false,
             stop: None,
             ended_at: Some(started_at),
