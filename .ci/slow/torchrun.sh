@@ -39,3 +39,16 @@ touch finish
 "$SLOTWISE" wait "$job"
 ((saved >= 20))
 echo "it saved step $saved when it was preempted, and resumed from there"
+
+# A flexible gang gives a node to a service, and takes it back.
+rm checkpoint.json finish
+job=$(CHECKPOINT_S=0 "$SLOTWISE" submit --nodes 1-2 --gpus 2 --min-runtime 0 --resumable --grace 10s -- torchrun "$train")
+await has 4 'attempt 1: rank . of 4 begins at step 0$'
+echo 'services = [{ name = "chat", command = ["sleep", "600"], max_replicas = 1, withdrawal = "0s" }]' > chat.toml
+"$SLOTWISE" apply chat.toml
+await has 2 'attempt 2: rank . of 2 begins at step [1-9]'
+"$SLOTWISE" delete service chat
+await has 4 'attempt 3: rank . of 4 begins at step [1-9]'
+touch finish
+"$SLOTWISE" wait "$job"
+echo "a flexible gang shrank for a service, grew back and finished"

@@ -147,7 +147,12 @@ impl Node {
             utilization_percent: Some(90),
             ..GpuStatus::default()
         };
-        let busy = Activity { utilization_percent: Some(90.0), idle_for: Span::ZERO, quiet_for: Span::ZERO, consumption: Default::default() };
+        let busy = Activity {
+            utilization_percent: Some(90.0),
+            idle_for: Span::ZERO,
+            quiet_for: Span::ZERO,
+            consumption: Default::default(),
+        };
         Heartbeat {
             actor_restarts: 0,
             in_touch_for: Span::ZERO,

@@ -15,7 +15,7 @@ import torch  # type: ignore[import-not-found]
 import torch.distributed as dist  # type: ignore[import-not-found]
 
 # Twice as long as torchrun waits for its workers unless it is told otherwise.
-CHECKPOINT_S = 60
+CHECKPOINT_S = int(os.environ.get("CHECKPOINT_S", "60"))
 
 stopping = threading.Event()
 signal.signal(signal.SIGTERM, lambda *_: stopping.set())
@@ -32,8 +32,8 @@ while not (stop or finish):
     values = torch.tensor([(rank + 1) * (step + 1), int(stopping.is_set()), int(Path("finish").exists())])
     dist.all_reduce(values)
     gained, stop, finish = values.tolist()
-    step, total = step + 1, total + gained
-    assert 4 * total == world * (world + 1) * step * (step + 1)
+    step, total = step + 1, total + 2 * gained // (world * (world + 1))
+    assert 2 * total == step * (step + 1)
     if rank == 0:
         print(f"step {step}", flush=True)
     time.sleep(0.2)

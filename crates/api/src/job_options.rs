@@ -230,7 +230,8 @@ impl NewJob {
                 image: self.image.map(|name| Image { name, mounts: self.mounts }),
                 runs: self.runs.unwrap_or_default(),
                 script,
-                overwrite: self.overwrite, takes_input: self.takes_input,
+                overwrite: self.overwrite,
+                takes_input: self.takes_input,
             },
             shape: Shape {
                 nodes: self.nodes.unwrap_or(shape.nodes),
@@ -254,7 +255,8 @@ impl NewJob {
                 resumable: self.resumable,
                 grace: self.grace.unwrap_or(contract.grace),
                 progress_timeout: self.progress_timeout,
-                retries: self.retries, continuations: self.continuations,
+                retries: self.retries,
+                continuations: self.continuations,
                 warning: self.signal.map(|text| parsed("signal", &text)).transpose()?,
             },
             array: self.array.map(|text| parsed("array", &text)).transpose()?,
@@ -267,7 +269,11 @@ impl NewJob {
                 .ok_or_else(|| BadField::new("labels", "write each like NAME=VALUE"))?,
             flexible: NodeRange::of(self.nodes.unwrap_or(shape.nodes), self.max_nodes),
             notify: Notify {
-                on: if self.notify.is_empty() && !self.notify_to.is_empty() { [Occasion::End].into() } else { self.notify.into_iter().collect() },
+                on: if self.notify.is_empty() && !self.notify_to.is_empty() {
+                    [Occasion::End].into()
+                } else {
+                    self.notify.into_iter().collect()
+                },
                 to: self.notify_to.into_iter().collect(),
             },
             budget: self.budget,

@@ -19,8 +19,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    access::*, budgets::*, error::*, fleet::*, job_options::*, jobs::*, operations::*, queue::*, services::*, shown_options::*,
-    timeline::*,
+    access::*, budgets::*, error::*, fleet::*, job_options::*, jobs::*, operations::*, queue::*, services::*,
+    shown_options::*, timeline::*,
 };
 
 /// The body of a success that has nothing to say.

@@ -85,7 +85,12 @@ impl JobOptions {
             start_time: spec.start_time.map(|time| time.to_string()),
             labels: spec.labels.clone(),
             runs: spec.program.runs,
-            script: spec.program.script.clone(), min_nodes: spec.flexible.map(|range| range.least), max_nodes: spec.flexible.map(|range| range.most), min_runtime: spec.contract.min_runtime, continuations: spec.contract.continuations, notify: spec.notify.on.clone(),
+            script: spec.program.script.clone(),
+            min_nodes: spec.flexible.map(|range| range.least),
+            max_nodes: spec.flexible.map(|range| range.most),
+            min_runtime: spec.contract.min_runtime,
+            continuations: spec.contract.continuations,
+            notify: spec.notify.on.clone(),
         }
     }
 }
@@ -95,4 +100,3 @@ fn listed(nodes: &BTreeSet<NodeName>) -> Option<String> {
     node_list::sort(&mut names);
     (!names.is_empty()).then(|| node_list::compress(&names))
 }
-

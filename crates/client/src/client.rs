@@ -93,7 +93,10 @@ impl Client {
     }
 
     pub async fn retry(&self, id: JobId, retry: &api::Retry, key: &str) -> Result<api::Retried, ClientError> {
-        self.call(Method::POST, &format!("jobs/{id}/retry"), |request| request.header(api::IDEMPOTENCY_KEY, key).json(retry)).await
+        self.call(Method::POST, &format!("jobs/{id}/retry"), |request| {
+            request.header(api::IDEMPOTENCY_KEY, key).json(retry)
+        })
+        .await
     }
 
     pub async fn backup(&self) -> Result<Vec<u8>, ClientError> {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ArrayTask, AttemptId, Consumption, ControlPlaneId, Environment, GpuSet, HealthReport, JOB_DIR, JobAccess, Lease, Memory,
-    Program, Repair, Resources, Runs, Scrape, ServiceName, Span, TraceId, UserName, Warning,
+    ArrayTask, AttemptId, Consumption, ControlPlaneId, Environment, GpuSet, HealthReport, JOB_DIR, JobAccess, Lease,
+    Memory, Program, Repair, Resources, Runs, Scrape, ServiceName, Span, TraceId, UserName, Warning,
 };
 
 /// Everything that should be on one node.

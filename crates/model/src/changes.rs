@@ -73,7 +73,8 @@ impl Changes {
         contract.grace = new.grace.unwrap_or(contract.grace);
         contract.retries = new.retries.unwrap_or(contract.retries);
         contract.continuations = new.continuations.unwrap_or(contract.continuations);
-        (shape.gpus, shape.cpus, shape.memory) = (new.gpus.unwrap_or(shape.gpus), new.cpus.or(shape.cpus), new.memory.or(shape.memory));
+        (shape.gpus, shape.cpus, shape.memory) =
+            (new.gpus.unwrap_or(shape.gpus), new.cpus.or(shape.cpus), new.memory.or(shape.memory));
         new.gpu_types.into_iter().for_each(|types| shape.gpu_types = types);
         if let Some(least) = new.nodes {
             (shape.nodes, spec.flexible) = (least, crate::NodeRange::of(least, new.max_nodes));

@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ArraySpec, BudgetPath, ClusterName, Cpus, Dependency, Digest, GpuType, Memory, NodeChoice, NodeName, Notify, ParseError,
-    Span, StartTime, Warning, work::Work,
+    ArraySpec, BudgetPath, ClusterName, Cpus, Dependency, Digest, GpuType, Memory, NodeChoice, NodeName, Notify,
+    ParseError, Span, StartTime, Warning, work::Work,
 };
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -58,7 +58,9 @@ impl FromStr for NodeRange {
         let (least, most) = text.split_once('-').unwrap_or((text, text));
         let range = least.parse().ok().zip(most.parse().ok()).map(|(least, most)| Self { least, most });
         let cure = "write a whole number up to 1000000, or the least and the most, like 2-8";
-        range.filter(|it| it.least <= it.most && it.most <= 1_000_000).ok_or_else(|| ParseError::new(text, "a number of nodes", cure))
+        range
+            .filter(|it| it.least <= it.most && it.most <= 1_000_000)
+            .ok_or_else(|| ParseError::new(text, "a number of nodes", cure))
     }
 }
 
@@ -238,7 +240,8 @@ impl Default for Contract {
             grace: Self::GRACE_DEFAULT,
             progress_timeout: None,
             retries: 0,
-            warning: None, continuations: 0,
+            warning: None,
+            continuations: 0,
         }
     }
 }

@@ -111,7 +111,10 @@ impl Policy {
             faults: old.faults.into_iter().chain(new.faults).collect(),
             operators: new.operators.or(old.operators),
             login_life: new.login_life.or(old.login_life),
-            profiles: new.profiles.or(old.profiles), webhooks: new.webhooks.or(old.webhooks), mail_domains: new.mail_domains.or(old.mail_domains), mail_relay: new.mail_relay.or(old.mail_relay),
+            profiles: new.profiles.or(old.profiles),
+            webhooks: new.webhooks.or(old.webhooks),
+            mail_domains: new.mail_domains.or(old.mail_domains),
+            mail_relay: new.mail_relay.or(old.mail_relay),
         }
     }
 }

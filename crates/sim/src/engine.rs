@@ -8,8 +8,8 @@ use std::{
 
 use imbl::OrdMap;
 use slotwise_model::{
-    AgentId, AttemptId, ClusterName, Contract, Exit, JobId, JobSpec, NodeName, NodeRange, Shape, Observed, Program, Report, Role, Span,
-    Timestamp, TokenName,
+    AgentId, AttemptId, ClusterName, Contract, Exit, JobId, JobSpec, NodeName, NodeRange, Observed, Program, Report,
+    Role, Shape, Span, Timestamp, TokenName,
 };
 use slotwise_scheduler::{Inquiry, Planner, Predictions, Strategy};
 use slotwise_state::{self as state, Author, Command, Credential, Decision, Entry, Refusal, State, Submission};
@@ -169,10 +169,11 @@ impl<'a> Engine<'a> {
         let resumable = job.min_runtime.is_some();
         // The workload's limit counts progress, and a contract's counts an attempt's restart too.
         let restart = if resumable && self.state.policy().preemption() { workload.restart_cost } else { Span::ZERO };
-        let flexible = NodeRange::of(job.shape.nodes.div_ceil(2), Some(job.shape.nodes)).filter(|_| workload.flexible_gangs && resumable);
+        let flexible = NodeRange::of(job.shape.nodes.div_ceil(2), Some(job.shape.nodes))
+            .filter(|_| workload.flexible_gangs && resumable);
         let time_limit = if flexible.is_some() { job.time_limit + job.time_limit } else { job.time_limit };
         let spec = JobSpec {
-flexible,
+            flexible,
             name: job.name.clone().unwrap_or_default(),
             program: Program { command: vec!["true".into()], folder: "/".into(), ..Program::default() },
             shape: Shape { nodes: flexible.map_or(job.shape.nodes, |range| range.least), ..job.shape.clone() },
@@ -208,7 +209,8 @@ flexible,
     fn time_needed(&self, index: usize, earlier: usize) -> Span {
         let job = &self.workload.jobs[index];
         let left = job.duration - self.schedule.work_done(self.workload, index, earlier);
-        let nodes = self.schedule.jobs[index].get(earlier).map_or(job.shape.nodes.into(), |run| run.blocks.len() as i64);
+        let nodes =
+            self.schedule.jobs[index].get(earlier).map_or(job.shape.nodes.into(), |run| run.blocks.len() as i64);
         let restart = if earlier > 0 { self.workload.restart_cost } else { Span::ZERO };
         restart + Span::from_millis(left.as_millis() * i64::from(job.shape.nodes) / nodes)
     }

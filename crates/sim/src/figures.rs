@@ -91,7 +91,11 @@ impl Figures {
         let capacity = gpu_hours(workload.gpus(), (workload.measure_from, workload.end));
         let jobs = || workload.jobs.iter().enumerate();
         let progress = |(index, _): (usize, &Job)| -> f64 {
-            schedule.progress(workload, index).zip(&schedule.jobs[index]).map(|(span, run)| gpu_hours(run.gpus(), span)).sum()
+            schedule
+                .progress(workload, index)
+                .zip(&schedule.jobs[index])
+                .map(|(span, run)| gpu_hours(run.gpus(), span))
+                .sum()
         };
         let queued = |(index, job): (usize, &Job)| -> f64 {
             schedule.stays(workload, index).map(|span| gpu_hours(job.shape.total_gpus(), span)).sum()
@@ -242,8 +246,7 @@ fn slowdown(workload: &Workload, schedule: &Schedule, gpus_min: u32) -> Option<f
     let jobs = funded_and_measured(workload).filter(|(_, job)| job.shape.total_gpus() >= gpus_min);
     let each = Vec::from_iter(jobs.map(|(index, job)| {
         let finished = schedule.jobs[index].last().filter(|run| run.ended_by == Ending::Finished);
-        let progress: f64 =
-            schedule.work_done(workload, index, usize::MAX).as_secs_f64();
+        let progress: f64 = schedule.work_done(workload, index, usize::MAX).as_secs_f64();
         let lost = finished.map_or(workload.end, |run| run.end).since(job.submit).as_secs_f64() - progress;
         1.0 + lost / job.duration.max(DURATION_FELT_MIN).as_secs_f64()
     }));

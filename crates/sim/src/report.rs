@@ -70,7 +70,10 @@ fn utilization(workload: &Workload, schedule: &Schedule) -> Vec<Layer> {
     }
     let served = (!schedule.services.is_empty()).then(|| area("served demand", &useful));
     for (index, runs) in schedule.jobs.iter().enumerate() {
-        schedule.progress(workload, index).zip(runs).for_each(|((from, until), run)| useful.add(run.gpus().into(), from, until));
+        schedule
+            .progress(workload, index)
+            .zip(runs)
+            .for_each(|((from, until), run)| useful.add(run.gpus().into(), from, until));
     }
     [area("held, but not working", &held), area("jobs' progress", &useful)].into_iter().chain(served).collect()
 }

@@ -72,7 +72,9 @@ impl Schedule {
     pub fn work_done(&self, workload: &Workload, job: usize, attempts: usize) -> Span {
         let runs = self.progress(workload, job).zip(&self.jobs[job]).take(attempts);
         let nodes = i64::from(workload.jobs[job].shape.nodes);
-        Span::from_millis(runs.map(|((from, until), run)| until.since(from).as_millis() * run.blocks.len() as i64 / nodes).sum())
+        Span::from_millis(
+            runs.map(|((from, until), run)| until.since(from).as_millis() * run.blocks.len() as i64 / nodes).sum(),
+        )
     }
 
     /// A job's stays in the queue, with the one that the end of the simulation cuts short.

@@ -4,8 +4,8 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use slotwise_model::{
-    AgentId, AttemptId, BudgetPath, Changes, ClusterName, ControlPlaneId, Digest, Environment, ExpectedDemand, Fault, JobId,
-    JobSpec, Manifest, NodeName, NodeSpec, OrphanedAttempt, Priority, ReplicaName, Report, ServiceName, Span,
+    AgentId, AttemptId, BudgetPath, Changes, ClusterName, ControlPlaneId, Digest, Environment, ExpectedDemand, Fault,
+    JobId, JobSpec, Manifest, NodeName, NodeSpec, OrphanedAttempt, Priority, ReplicaName, Report, ServiceName, Span,
     Timestamp, TokenName, UserName, WindowName,
 };
 

@@ -56,8 +56,16 @@ impl State {
         }
         let profiles = policy.profiles.as_ref().map_or(0, |profiles| profiles.len());
         require(profiles <= PROFILES_MAX, "policy.profiles", format_args!("the most is {PROFILES_MAX}"))?;
-        let is_url = |url: &String| ["http://", "https://"].iter().any(|scheme| url.strip_prefix(scheme).is_some_and(|rest| !rest.trim_matches('/').is_empty()));
-        require(policy.webhooks.iter().flatten().all(is_url), "policy.webhooks", "write each like https://hooks.slack.com/services")?;
+        let is_url = |url: &String| {
+            ["http://", "https://"]
+                .iter()
+                .any(|scheme| url.strip_prefix(scheme).is_some_and(|rest| !rest.trim_matches('/').is_empty()))
+        };
+        require(
+            policy.webhooks.iter().flatten().all(is_url),
+            "policy.webhooks",
+            "write each like https://hooks.slack.com/services",
+        )?;
         let is_relay = |url: &String| (url.starts_with("smtp://") || url.starts_with("smtps://")) && !url.contains('@');
         let relay = "write it like smtp://mail:25, with no password, since anyone can read the policy";
         require(policy.mail_relay.iter().all(is_relay), "policy.mail_relay", relay)?;

@@ -53,7 +53,9 @@ impl Allocation {
 pub async fn connect(port: u16, mut orders: Receiver, mut caller: Sender) -> io::Result<()> {
     let (mut from_job, to_job) = match TcpStream::connect(("localhost", port)).await {
         Ok(stream) => stream.set_nodelay(true).map(|()| stream.into_split())?,
-        Err(cause) => return caller.send(&FromTasks::Refused(format!("nothing answers at its port {port}: {cause}"))).await,
+        Err(cause) => {
+            return caller.send(&FromTasks::Refused(format!("nothing answers at its port {port}: {cause}"))).await;
+        }
     };
     let there = async {
         if pour(&mut orders, to_job).await {

@@ -11,7 +11,10 @@ use slotwise_model::{AttemptId, Consumption, GpuSet, Memory, Span, Stream, UserN
 use slotwise_protocol::{Activity, HEARTBEAT_INTERVAL};
 
 use crate::{
-    attempts::{folder::{AttemptFolder, Meter}, output::OutputFiles},
+    attempts::{
+        folder::{AttemptFolder, Meter},
+        output::OutputFiles,
+    },
     node::message::ToNode,
     watchdog::Watchdog,
 };
@@ -43,7 +46,8 @@ impl Usage {
         Some(Self {
             gpus: launch.resources.gpus,
             must_progress: launch.progress_timeout.is_some(),
-            owner: launch.owner, folder: attempt.path().into(),
+            owner: launch.owner,
+            folder: attempt.path().into(),
         })
     }
 }
@@ -96,7 +100,13 @@ impl ActivityTracker {
     /// What cannot be seen counts as work, and as progress.
     async fn observe(&mut self, id: AttemptId, Usage { gpus, owner, must_progress, folder }: Usage) -> Activity {
         let (outputs, now, look) = (self.outputs.clone(), Instant::now(), Watchdog::new(HEARTBEAT_INTERVAL));
-        let track = self.tracks.entry(id).or_insert(Track { worked_at: now, wrote_at: now, looked_at: now, marks: Marks::new(), look });
+        let track = self.tracks.entry(id).or_insert(Track {
+            worked_at: now,
+            wrote_at: now,
+            looked_at: now,
+            marks: Marks::new(),
+            look,
+        });
         let marks = if must_progress { track.look.call(move || marks(&outputs, id, &owner)).await } else { None };
         let (marks, now) = (marks.unwrap_or_default(), Instant::now());
         if marks.is_empty() || marks != track.marks {
@@ -107,15 +117,17 @@ impl ActivityTracker {
         if total != Some(0) {
             track.worked_at = now;
         }
-        let (folder, gpus_watched) = (AttemptFolder(folder), Span::from(now - std::mem::replace(&mut track.looked_at, now)));
+        let (folder, gpus_watched) =
+            (AttemptFolder(folder), Span::from(now - std::mem::replace(&mut track.looked_at, now)));
         if let Some(total) = total {
-            let gpus_busy = Span::from_secs_f64(gpus_watched.as_secs_f64() * f64::from(total) / f64::from(100 * gpus.len()));
+            let gpus_busy =
+                Span::from_secs_f64(gpus_watched.as_secs_f64() * f64::from(total) / f64::from(100 * gpus.len()));
             let peak_gpu_memory = gpus.iter().map(|gpu| self.running.loads[gpu as usize].1).max().unwrap_or_default();
             let more = Consumption { gpus_watched, gpus_busy, peak_gpu_memory, ..Consumption::default() };
             folder.note_reading(Meter::Gpus, folder.reading(Meter::Gpus) + more);
         }
         Activity {
-consumption: folder.consumption(),
+            consumption: folder.consumption(),
             utilization_percent: total.map(|total| f64::from(total) / f64::from(gpus.len())),
             idle_for: (now - track.worked_at).into(),
             quiet_for: (now - track.wrote_at).into(),

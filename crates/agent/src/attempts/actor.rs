@@ -90,9 +90,9 @@ impl Actor for AttemptActor {
             let found = self.look()?;
             match reconcile(&self.wanted, found) {
                 Step::Wait if found == Found::Running => {
-self.pass_on_time_limit();
-break self.keep_probing();
-}
+                    self.pass_on_time_limit();
+                    break self.keep_probing();
+                }
                 Step::Wait => break,
                 Step::Stop if planted::Bug::GpusAreFreedEarly.is_planted() => {
                     self.shim.iter().for_each(|shim| shim.order_stop());
@@ -143,7 +143,8 @@ impl AttemptActor {
             wanted: Wanted::Unknown,
             shim: None,
             shim_has_just_gone: false,
-            spawns: 0, time_limit: None,
+            spawns: 0,
+            time_limit: None,
             prober: None,
             probe: None,
             reported: None,
@@ -222,7 +223,7 @@ impl AttemptActor {
     }
 
     /// On a full disk it is tried again at the next change.
-fn pass_on_time_limit(&mut self) {
+    fn pass_on_time_limit(&mut self) {
         let Wanted::Assigned(Assignment { order: Order::Run(launch), .. }) = &self.wanted else { return };
         if self.time_limit != Some(launch.time_limit) && self.folder.set_time_limit(launch.time_limit).is_ok() {
             self.time_limit = Some(launch.time_limit);

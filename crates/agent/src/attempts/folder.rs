@@ -276,7 +276,9 @@ impl AttemptFolder {
 
     pub fn note_reading(&self, meter: Meter, reading: Consumption) {
         let draft = self.meter(meter).with_extension("new");
-        let _ = slotwise_codec::to_frame(&reading).and_then(|bytes| fs::write(&draft, bytes)).and_then(|()| fs::rename(draft, self.meter(meter)));
+        let _ = slotwise_codec::to_frame(&reading)
+            .and_then(|bytes| fs::write(&draft, bytes))
+            .and_then(|()| fs::rename(draft, self.meter(meter)));
     }
 
     pub fn consumption(&self) -> Consumption {
@@ -284,7 +286,10 @@ impl AttemptFolder {
     }
 
     fn meter(&self, meter: Meter) -> PathBuf {
-        self.0.join(match meter { Meter::Processes => "used", Meter::Gpus => "used-gpus" })
+        self.0.join(match meter {
+            Meter::Processes => "used",
+            Meter::Gpus => "used-gpus",
+        })
     }
 
     /// Set once the job's limit has been changed. It is no order, since an older shim takes any that is new for a stop.

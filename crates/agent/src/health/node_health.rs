@@ -95,8 +95,17 @@ impl NodeHealth {
                 tracing::warn!(gpu, ?obstacle, "whether a GPU can take a job has changed");
             }
             let Reading { memory, memory_used, utilization_percent, .. } = reading.unwrap_or_default();
-            (*status, *is_probed) =
-                (GpuStatus { uuid: status.uuid.clone(), memory, utilization_percent, active_faults, obstacle, memory_used }, true);
+            (*status, *is_probed) = (
+                GpuStatus {
+                    uuid: status.uuid.clone(),
+                    memory,
+                    utilization_percent,
+                    active_faults,
+                    obstacle,
+                    memory_used,
+                },
+                true,
+            );
         }
         self.gpus[gpu as usize].attempt = occupants[0];
     }

@@ -113,7 +113,7 @@ impl NodeActor {
             attempt.actor.get_or_insert_with(|| {
                 let (launcher, node, own) =
                     (self.handles.launcher.clone(), self.handles.own.clone(), attempt.mailbox.clone());
-                let ending = Arc::new(if let Some(Seen::Ended(ending)) = &attempt.seen {
+                let ending = Arc::new(if let Some(Seen::Ended(ending, _)) = &attempt.seen {
                     ending.clone().into()
                 } else {
                     OnceLock::new()

@@ -35,12 +35,13 @@ impl NodeStatus {
                 (id, Observed::Running { ready })
             }
             Seen::Ended(ending, used) => {
-consumption.push((id, used));
+                consumption.push((id, used));
                 (id, Observed::Ended { ago: ending.ago(), exit: ending.exit, epilog_failure: ending.epilog_failure })
             }
         };
         let report =
-            Report { unusable, health, attempts: attempts.into_iter().map(observe).collect(), leases, consumption }.shortened();
+            Report { unusable, health, attempts: attempts.into_iter().map(observe).collect(), leases, consumption }
+                .shortened();
         let (version, sent_at) = (env!("CARGO_PKG_VERSION").into(), SystemTime::now().into());
         Heartbeat {
             version,

@@ -1,8 +1,9 @@
 //! Starting an attempt's command: as whom, within what bounds, and writing where.
 
-use std::{os::fd::OwnedFd,
+use std::{
     fs::{self, File},
     io,
+    os::fd::OwnedFd,
     os::unix::{
         fs::{OpenOptionsExt, fchown, symlink},
         process::CommandExt,

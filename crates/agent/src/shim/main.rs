@@ -29,7 +29,8 @@ use crate::{
         environment::facts,
         job_folder,
         launch::{self, Opened},
-        meter, processes::withstand,
+        meter,
+        processes::withstand,
         spare,
         steps::Steps,
         supervisor::Supervisor,
@@ -88,7 +89,7 @@ async fn attempt(folder: &AttemptFolder, orders: OwnedFd) -> io::Result<()> {
             let _ = intent.launch.serving.is_none().then(|| folder.mark_ready(true));
             let (supervisor, requests) = mpsc::unbounded_channel();
             let steps = Steps::new(intent.clone(), folder.clone(), user, supervisor, input);
- tokio::spawn(meter::keep_sampling(intent.clone(), folder.clone()));
+            tokio::spawn(meter::keep_sampling(intent.clone(), folder.clone()));
             tokio::spawn(steps.clone().serve(callers));
             let lease = LeaseFile::in_folder(folder.agent_folder());
             let supervision =

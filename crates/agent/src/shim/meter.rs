@@ -7,7 +7,10 @@ use tokio::time::sleep;
 
 use crate::{
     attempts::folder::{AttemptFolder, Intent, Meter},
-    shim::{container, processes::{Process, living, trees}},
+    shim::{
+        container,
+        processes::{Process, living, trees},
+    },
 };
 
 /// A look reads all of `/proc`, so looks thin out from the first to the second.
@@ -35,10 +38,12 @@ pub(crate) fn finish(folder: &AttemptFolder) {
 
 fn note(folder: &AttemptFolder, processes: Vec<Process>) {
     let others = || processes.iter().filter(|process| process.pid != std::process::id() as i32);
-    let ticks = others().map(|process| process.cpu_ticks).chain(processes.iter().map(|process| process.children_cpu_ticks));
+    let ticks =
+        others().map(|process| process.cpu_ticks).chain(processes.iter().map(|process| process.children_cpu_ticks));
     let cpu_time = Span::from_secs_f64(ticks.sum::<u64>() as f64 / rustix::param::clock_ticks_per_second() as f64);
     let bytes = others().map(|process| process.resident_pages).sum::<u64>() * rustix::param::page_size() as u64;
     let before = folder.reading(Meter::Processes);
-    let (cpu_time, peak_memory) = (cpu_time.max(before.cpu_time), Memory(bytes.div_ceil(1 << 20)).max(before.peak_memory));
+    let (cpu_time, peak_memory) =
+        (cpu_time.max(before.cpu_time), Memory(bytes.div_ceil(1 << 20)).max(before.peak_memory));
     folder.note_reading(Meter::Processes, Consumption { cpu_time, peak_memory, ..before });
 }

@@ -47,7 +47,10 @@ impl Process {
             parent: fields.get(1)?.parse().ok()?,
             session: fields.get(3)?.parse().ok()?,
             is_fork: fields.get(6)?.parse::<u32>().ok()? & FORKED_WITHOUT_EXEC != 0,
-            handlers: number(31)?, cpu_ticks: number(11)? + number(12)?, children_cpu_ticks: number(13)? + number(14)?, resident_pages: number(21)?,
+            handlers: number(31)?,
+            cpu_ticks: number(11)? + number(12)?,
+            children_cpu_ticks: number(13)? + number(14)?,
+            resident_pages: number(21)?,
         })
     }
 

@@ -33,10 +33,10 @@ pub fn run(grace: Span) -> io::Result<()> {
         let mut orders = Receiver::new(pipe::Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?)?);
         let mut caller = Sender::new(pipe::Sender::from_owned_fd(io::stdout().as_fd().try_clone_to_owned()?)?);
         let tasks = match orders.receive().await? {
-ToTasks::Start(tasks) => tasks,
-ToTasks::Connect(port) => return slotwise_steps::streams::connect(port, orders, caller).await,
-_ => return Err(io::ErrorKind::InvalidData.into()),
-};
+            ToTasks::Start(tasks) => tasks,
+            ToTasks::Connect(port) => return slotwise_steps::streams::connect(port, orders, caller).await,
+            _ => return Err(io::ErrorKind::InvalidData.into()),
+        };
         let (news, mut outbox) = mpsc::channel(16);
         let telling = async {
             while let Some(message) = outbox.recv().await {

@@ -73,7 +73,17 @@ impl Steps {
     ) -> Arc<Self> {
         let ledger = watch::Sender::new(Ledger::new(intent.launch.access.as_ref().map_or(&[], |access| &access.nodes)));
         let (keys, runners, is_stopping) = Default::default();
-        Arc::new(Self { intent, folder, user, supervisor, keys, ledger, input: Mutex::new(input), runners, is_stopping })
+        Arc::new(Self {
+            intent,
+            folder,
+            user,
+            supervisor,
+            keys,
+            ledger,
+            input: Mutex::new(input),
+            runners,
+            is_stopping,
+        })
     }
 
     /// Ends the command's input, if its submitter has not come to send any.
@@ -120,11 +130,11 @@ impl Steps {
                     Request::Run { step, container } => steps.run(step, container, sender, receiver).await,
                     Request::Signal { signal, to } => steps.pass_on(signal, to, sender).await,
                     Request::Hold => steps.hold(sender, receiver).await,
-Request::Input => {
-let input = steps.input.lock().unwrap().take().ok_or(io::ErrorKind::BrokenPipe)?;
-slotwise_steps::streams::pour(&mut receiver, pipe::Sender::from_owned_fd(input)?).await;
-Ok(())
-}
+                    Request::Input => {
+                        let input = steps.input.lock().unwrap().take().ok_or(io::ErrorKind::BrokenPipe)?;
+                        slotwise_steps::streams::pour(&mut receiver, pipe::Sender::from_owned_fd(input)?).await;
+                        Ok(())
+                    }
                 }
             });
         }

@@ -111,7 +111,7 @@ impl<'a> Supervisor<'a> {
                     if let Some(new) = folder.time_limit().filter(|&new| new != limit && is_running_on) {
                         (limit, self.due.0, warn_at) = (new, left_of(new), left_of(new - warning_before));
                     }
-                    if started.elapsed() > CLAIM_TIMEOUT.into() {
+                    if Span::from(started.elapsed()) > CLAIM_TIMEOUT {
                         self.steps.give_up_input();
                     }
                     if claim_by.take_if(|due| *due < Instant::now()).is_some() {

@@ -201,9 +201,14 @@ proptest! {
 #[test]
 fn an_estimate_does_not_claim_to_rest_on_runs_that_were_all_cut_far_sooner() {
     use slotwise_forecast::runtime::{Estimator, Job, Run};
-    let job = || Job { user: "ann", name: "try", command: "", gpus: Some(1), gpu_type: "", time_limit: None, work: None };
+    let job =
+        || Job { user: "ann", name: "try", command: "", gpus: Some(1), gpu_type: "", time_limit: None, work: None };
     let after = |finished| {
-        let runs = Vec::from_iter((5..14).map(|secs| Run { job: job(), ran: slotwise_model::Span::from_secs(secs), finished }));
+        let runs = Vec::from_iter((5..14).map(|secs| Run {
+            job: job(),
+            ran: slotwise_model::Span::from_secs(secs),
+            finished,
+        }));
         Estimator::train(&runs).estimate(&job())
     };
     assert_eq!(after(false).basis.to_string(), "a guess, since 9 runs like it stopped far sooner");

@@ -69,7 +69,8 @@ impl Terms {
             resumable: contract.resumable,
             debug: inputs.strategy.preempts() && asks_little && is_small && attempt == 1,
             scavenges,
-            requeued: attempt > 1, nodes_max: job.spec.flexible.map_or(0, |range| range.most),
+            requeued: attempt > 1,
+            nodes_max: job.spec.flexible.map_or(0, |range| range.most),
             outlasts_jobs: inputs.strategy.is_rival() && protection > Span::ZERO,
         }
     }
@@ -86,7 +87,8 @@ impl Terms {
             resumable: true,
             debug: false,
             scavenges: false,
-            requeued: false, nodes_max: 0,
+            requeued: false,
+            nodes_max: 0,
             outlasts_jobs: false,
         }
     }

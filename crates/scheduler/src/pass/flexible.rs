@@ -21,7 +21,12 @@ impl Pass<'_> {
         let allowance = self.headroom.allowance(self.draft.inputs.now, self.lent_until(kind));
         let fit = |nodes| {
             let shape = &Shape { nodes, ..kind.shape.clone() };
-            let request = Request { shape, right: PreemptionRight::None, now_within: Some(&allowance), ..self.request(kind, entry) };
+            let request = Request {
+                shape,
+                right: PreemptionRight::None,
+                now_within: Some(&allowance),
+                ..self.request(kind, entry)
+            };
             allowance.might_cover(shape.total_gpus()).then(|| request.best(&self.draft))?
         };
         let (nodes, fit) = largest(least + 1, most, fit)?;
@@ -63,9 +68,17 @@ impl Pass<'_> {
 
         let allowance = self.headroom.allowance(now, self.lent_until(&kind));
         let fit = |nodes| {
-            let (shape, entry) = (&Shape { nodes, ..kind.shape.clone() }, QueueEntry { since: Timestamp::NEVER, job: JobId(0) });
-            let request = Request { shape, right: PreemptionRight::None, now_within: Some(&allowance), ..self.request(&kind, entry) };
-            request.best(&self.draft).filter(|fit| allowance.covers(&self.draft, fit.blocks().chain(own.iter().copied())))
+            let (shape, entry) =
+                (&Shape { nodes, ..kind.shape.clone() }, QueueEntry { since: Timestamp::NEVER, job: JobId(0) });
+            let request = Request {
+                shape,
+                right: PreemptionRight::None,
+                now_within: Some(&allowance),
+                ..self.request(&kind, entry)
+            };
+            request
+                .best(&self.draft)
+                .filter(|fit| allowance.covers(&self.draft, fit.blocks().chain(own.iter().copied())))
         };
         let room = self.nodes_allowed(job, gang.terms.nodes_max, gang.nodes).saturating_sub(gang.nodes);
         let Some((more, _)) = largest(1, room, fit) else { return false };

@@ -65,7 +65,19 @@ impl<'a> Pass<'a> {
         }
         let (usable_gpus, groups) = (draft.usable_gpus(), &view.groups);
         let (needs, headroom, started, put_off) = Default::default();
-        Self { draft, groups, memory, needs, headroom, started, put_off, first_blocked: None, debug_gpus, usable_gpus, has_flexible_gang }
+        Self {
+            draft,
+            groups,
+            memory,
+            needs,
+            headroom,
+            started,
+            put_off,
+            first_blocked: None,
+            debug_gpus,
+            usable_gpus,
+            has_flexible_gang,
+        }
     }
 
     pub fn run(&mut self) {

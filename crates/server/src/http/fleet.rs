@@ -78,7 +78,12 @@ pub(crate) async fn catalog(caller: Caller) -> Answer<api::Catalog> {
         features: kind.features.iter().cloned().collect(),
     });
     let (default_cluster, profiles) = (caller.cluster(&state, None)?, state.policy().profiles.clone());
-    Ok(Json(api::Catalog { default_cluster, kinds: kinds.collect(), profiles: profiles.unwrap_or_default(), mail_domains: state.policy().mail_domains.clone().unwrap_or_default() }))
+    Ok(Json(api::Catalog {
+        default_cluster,
+        kinds: kinds.collect(),
+        profiles: profiles.unwrap_or_default(),
+        mail_domains: state.policy().mail_domains.clone().unwrap_or_default(),
+    }))
 }
 
 pub(crate) async fn nodes(caller: Caller, Query(page): Query<api::NodePage>) -> Answer<Vec<api::Node>> {

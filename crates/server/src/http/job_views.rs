@@ -28,7 +28,8 @@ pub(crate) fn summary(leader: &ApiHandles, state: &State, plans: &Plans, job: &J
         ran: job.ran(leader.leadership.now()),
         node: job.attempts.last().map(|attempt| attempt.ranks[0].block.node.clone()),
         reason: reason(state, job, waiting(state, plans, job).as_deref()),
-        idle_for: idle_for(state, activity), submitted_at: job.submitted_at,
+        idle_for: idle_for(state, activity),
+        submitted_at: job.submitted_at,
     }
 }
 
@@ -65,11 +66,22 @@ pub(crate) fn view(leader: &ApiHandles, state: &State, plans: &Plans, job: &Job)
 
 fn used(leader: &ApiHandles, job: &Job) -> api::Used {
     let now = leader.leadership.now();
-    let gpu_seconds = job.attempts.iter().map(|it| f64::from(it.gpus()) * it.ended_at.unwrap_or(now).since(it.started_at).as_secs_f64());
-    let running = job.current().and_then(|attempt| leader.contacts.activity_of(attempt)).map(|activity| activity.consumption);
+    let gpu_seconds = job
+        .attempts
+        .iter()
+        .map(|it| f64::from(it.gpus()) * it.ended_at.unwrap_or(now).since(it.started_at).as_secs_f64());
+    let running =
+        job.current().and_then(|attempt| leader.contacts.activity_of(attempt)).map(|activity| activity.consumption);
     let all = job.attempts.iter().fold(running.unwrap_or_default(), |sum, attempt| sum + attempt.consumption);
-    let [peak_gpu_memory_mib, peak_memory_mib] = [all.peak_gpu_memory, all.peak_memory].map(|peak| Some(peak.0).filter(|&mib| mib > 0));
-    api::Used { gpu_hours: gpu_seconds.fold(0.0, |sum, seconds| sum + seconds) / 3600.0, gpu_utilization_percent: all.gpu_utilization_percent(), peak_gpu_memory_mib, cpu_seconds: all.cpu_time.as_secs_f64(), peak_memory_mib }
+    let [peak_gpu_memory_mib, peak_memory_mib] =
+        [all.peak_gpu_memory, all.peak_memory].map(|peak| Some(peak.0).filter(|&mib| mib > 0));
+    api::Used {
+        gpu_hours: gpu_seconds.fold(0.0, |sum, seconds| sum + seconds) / 3600.0,
+        gpu_utilization_percent: all.gpu_utilization_percent(),
+        peak_gpu_memory_mib,
+        cpu_seconds: all.cpu_time.as_secs_f64(),
+        peak_memory_mib,
+    }
 }
 
 fn waiting<'a>(state: &State, plans: &'a Plans, job: &Job) -> Option<Cow<'a, Waiting>> {

@@ -37,13 +37,21 @@ pub(crate) async fn submit(
     };
     let state = caller.leader.leadership.state();
     let tasks = state.arrays().get(&id).map(|array| array.tasks);
-    let mut submitted =
-        api::Submitted { id, tasks, warnings: Vec::new(), reason: None, cannot_run: false, expected_wait: None, estimate: None };
+    let mut submitted = api::Submitted {
+        id,
+        tasks,
+        warnings: Vec::new(),
+        reason: None,
+        cannot_run: false,
+        expected_wait: None,
+        estimate: None,
+    };
     // The answer to a late retry may name a job that has ended, or been forgotten.
     let Some(job) = state.members(id).into_iter().flatten().next() else { return Ok(Json(submitted)) };
     tracing::info!(job = id.0, trace_id = %state.trace_of(job), user = %job.owner, "took a job");
     submitted.reason = job.end_reason().or_else(|| Waiting::of_blocked(&state, job).map(|why| why.to_string()));
-    submitted.cannot_run = state.members(id)?.all(|job| matches!(job.dropped.as_deref(), Some(StopCause::Dependency { .. })));
+    submitted.cannot_run =
+        state.members(id)?.all(|job| matches!(job.dropped.as_deref(), Some(StopCause::Dependency { .. })));
     if !job.state.has_ended() {
         submitted.warnings = warnings(&state, job);
         if predict && submitted.reason.is_none() {
@@ -132,7 +140,11 @@ pub(crate) async fn requeue(
     caller.order(Command::Requeue { attempt: AttemptId { job, number }, held }).await
 }
 
-pub(crate) async fn update(caller: Caller, Path(Numbered { id: job }): Path<Numbered>, Body(changes): Body<Changes>) -> Answer<api::Done> {
+pub(crate) async fn update(
+    caller: Caller,
+    Path(Numbered { id: job }): Path<Numbered>,
+    Body(changes): Body<Changes>,
+) -> Answer<api::Done> {
     caller.order(Command::Update { job, changes: Box::new(changes) }).await
 }
 

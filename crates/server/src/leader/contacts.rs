@@ -55,7 +55,7 @@ impl Contacts {
         let ranks: Vec<_> = ranks.collect::<Option<_>>()?;
         let total: Option<f64> = ranks.iter().map(|rank| rank.utilization_percent).sum();
         Some(Activity {
- consumption: ranks.iter().fold(Consumption::default(), |sum, rank| sum + rank.consumption),
+            consumption: ranks.iter().fold(Consumption::default(), |sum, rank| sum + rank.consumption),
             idle_for: ranks.iter().map(|rank| rank.idle_for).min()?,
             quiet_for: ranks.iter().map(|rank| rank.quiet_for).min()?,
             utilization_percent: total.map(|total| total / ranks.len() as f64),

@@ -21,7 +21,9 @@ pub(crate) struct Couriers {
 impl Couriers {
     /// `id` is the same each time that a notice is sent. An error does not quote its URL.
     pub async fn send(&self, relay: Option<&str>, id: &str, notice: &Notice) -> Result<(), String> {
-        let sending = async { if Notify::is_webhook(&notice.to) { self.post(id, notice).await } else { mail(relay, id, notice).await } };
+        let sending = async {
+            if Notify::is_webhook(&notice.to) { self.post(id, notice).await } else { mail(relay, id, notice).await }
+        };
         timeout(TIMEOUT, sending).await.map_err(|_| format!("no answer in {TIMEOUT:?}"))?.map_err(|why| why.to_string())
     }
 

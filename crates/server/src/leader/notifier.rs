@@ -75,9 +75,14 @@ impl Notifier {
     async fn note_idle_jobs(&self, state: &State) {
         let has_destinations = state.policy().webhooks.is_some() || state.policy().mail_domains.is_some();
         let running = state.running().iter().take_while(|_| has_destinations).map(|id| &state.jobs()[id]);
-        let watched = running.filter(|job| job.spec.notify.on.contains(&Occasion::Idle)).filter_map(|job| job.current());
-        let is_idle = |attempt: &&_| self.contacts.activity_of(attempt).is_some_and(|it| it.idle_for > state.policy().idle_after());
-        for attempt in Vec::from_iter(watched.filter(|attempt| !attempt.was_idle).filter(is_idle).map(|attempt| attempt.id)) {
+        let watched =
+            running.filter(|job| job.spec.notify.on.contains(&Occasion::Idle)).filter_map(|job| job.current());
+        let is_idle = |attempt: &&_| {
+            self.contacts.activity_of(attempt).is_some_and(|it| it.idle_for > state.policy().idle_after())
+        };
+        for attempt in
+            Vec::from_iter(watched.filter(|attempt| !attempt.was_idle).filter(is_idle).map(|attempt| attempt.id))
+        {
             let _ = self.leadership.propose(Command::Idle { attempt }).await;
         }
     }

@@ -20,7 +20,7 @@ use crate::leader::{
     leadership::Leadership,
     node_monitor::NodeMonitor,
     notifier::Notifier,
- output_connections::OutputConnections,
+    output_connections::OutputConnections,
     planner::{PlannerActor, Plans},
     waiters::Waiters,
 };
@@ -112,7 +112,11 @@ impl Leader {
             tree.spawn_loop("deadline-timer", leadership.clone(), deadlines::run),
             tree.spawn_loop("estimator", estimator, EstimatorActor::run),
             tree.spawn_loop("fencer", fencer, Fencer::run),
-            tree.spawn_loop("notifier", Notifier { leadership: leadership.clone(), contacts: for_api.contacts.clone() }, Notifier::run),
+            tree.spawn_loop(
+                "notifier",
+                Notifier { leadership: leadership.clone(), contacts: for_api.contacts.clone() },
+                Notifier::run,
+            ),
             tree.spawn_loop("cleaner", (waiters.clone(), outputs.clone()), clean_up),
         ];
         let for_links = LinkHandles {

@@ -87,7 +87,10 @@ pub struct UpdateArgs {
 
 pub fn update(UpdateArgs { id, changes, node_range }: UpdateArgs) -> anyhow::Result<()> {
     let changes = Changes { nodes: node_range.map(|it| it.least), max_nodes: node_range.map(|it| it.most), ..changes };
-    anyhow::ensure!(changes != Changes::default(), "say what to change, like --time-limit 4h: see `slotwise update --help`");
+    anyhow::ensure!(
+        changes != Changes::default(),
+        "say what to change, like --time-limit 4h: see `slotwise update --help`"
+    );
     with_client(async |client| client.order(&format!("jobs/{id}/update"), &changes).await)
 }
 

@@ -19,8 +19,12 @@ pub fn arguments_with<T: clap::Args>(path: &Path) -> anyhow::Result<T> {
         keys.extend(work);
     }
     // With no `nodes` of its own, a file's `gpus` are over all the nodes, as `slotwise estimate` reads them.
-    let nodes = given.get_one::<slotwise_model::NodeRange>("node_range").filter(|_| !keys.contains_key("nodes") && !is_typed(&given, "gpus"));
-    if let Some((total, nodes)) = keys.get("gpus").and_then(Value::as_u64).zip(nodes.map(|range| u64::from(range.least.max(1)))) {
+    let nodes = given
+        .get_one::<slotwise_model::NodeRange>("node_range")
+        .filter(|_| !keys.contains_key("nodes") && !is_typed(&given, "gpus"));
+    if let Some((total, nodes)) =
+        keys.get("gpus").and_then(Value::as_u64).zip(nodes.map(|range| u64::from(range.least.max(1))))
+    {
         ensure!(total.is_multiple_of(nodes), "{}: its {total} GPUs do not divide among {nodes} nodes", path.display());
         keys.insert("gpus".into(), (total / nodes).into());
     }
@@ -32,10 +36,13 @@ pub fn arguments_with<T: clap::Args>(path: &Path) -> anyhow::Result<T> {
     let mut words = Vec::new();
     for (key, value) in &keys {
         let flag = parser.get_arguments().find(|arg| is_named(arg, key));
-        let flag = flag.ok_or_else(|| document.error_at(key, "there is no such key: each is a flag of `slotwise submit`"))?;
+        let flag =
+            flag.ok_or_else(|| document.error_at(key, "there is no such key: each is a flag of `slotwise submit`"))?;
         let long = flag.get_long().expect("it was found by that");
         let own = match value {
-            Value::Bool(is_set) if !flag.get_action().takes_values() => Vec::from_iter(is_set.then(|| format!("--{long}"))),
+            Value::Bool(is_set) if !flag.get_action().takes_values() => {
+                Vec::from_iter(is_set.then(|| format!("--{long}")))
+            }
             value => texts(value).iter().map(|text| format!("--{long}={text}")).collect(),
         };
         let alone = parser.clone().try_get_matches_from(&own).err();
@@ -50,7 +57,8 @@ pub fn arguments_with<T: clap::Args>(path: &Path) -> anyhow::Result<T> {
     }
     words.extend(typed);
     if !is_typed(&given, "command") && !is_typed(&given, "pty") {
-        let command = command.with_context(|| format!("{} has no `command`: add one, or give it after --", path.display()))?;
+        let command =
+            command.with_context(|| format!("{} has no `command`: add one, or give it after --", path.display()))?;
         words.pop_if(|last| last == "--");
         words.extend(["--".into()].into_iter().chain(command).map(OsString::from));
     }
@@ -72,7 +80,9 @@ fn texts(value: &Value) -> Vec<String> {
     match value {
         Value::String(text) => vec![text.clone()],
         Value::Array(items) => items.iter().flat_map(texts).collect(),
-        Value::Object(table) => table.iter().map(|(name, value)| format!("{name}={}", texts(value).join(","))).collect(),
+        Value::Object(table) => {
+            table.iter().map(|(name, value)| format!("{name}={}", texts(value).join(","))).collect()
+        }
         other => vec![other.to_string()],
     }
 }

@@ -55,7 +55,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let Args { all, state, user, budget, name, node, array, held, service, after, since, limit, quiet, format } = args;
     let filter = JobFilter {
         index: None,
-        since, latest: after.is_none() && limit.is_some_and(|limit| limit <= slotwise_api::PAGE_MAX), all: all || since.is_some(),
+        since,
+        latest: after.is_none() && limit.is_some_and(|limit| limit <= slotwise_api::PAGE_MAX),
+        all: all || since.is_some(),
         state,
         user,
         budget,

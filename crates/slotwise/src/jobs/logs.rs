@@ -52,7 +52,8 @@ pub async fn show_job(client: &Client, args: &Args, mut job: Job, among: Among<'
     let nodes = job.options.max_nodes.unwrap_or(job.options.nodes);
     ensure!(args.rank.is_none_or(|rank| rank < nodes), "--rank: job {} has ranks 0 to {}", job.id, nodes - 1);
     // Every attempt appends to a file of the job's own choosing, so the latest shows them all.
-    let first = args.attempt.unwrap_or(if job.options.output.is_some() || args.tail.is_some() { job.attempt } else { 1 });
+    let first =
+        args.attempt.unwrap_or(if job.options.output.is_some() || args.tail.is_some() { job.attempt } else { 1 });
     for number in first..=args.attempt.unwrap_or(u32::MAX) {
         if args.follow && job.attempts.len() < number as usize {
             job = client.wait_for(job.id, Some(number)).await?;
@@ -73,7 +74,13 @@ pub async fn show_job(client: &Client, args: &Args, mut job: Job, among: Among<'
     Ok(())
 }
 
-async fn show_attempt(client: &Client, args: &Args, job: &Job, attempt: &Attempt, among: Among<'_>) -> anyhow::Result<()> {
+async fn show_attempt(
+    client: &Client,
+    args: &Args,
+    job: &Job,
+    attempt: &Attempt,
+    among: Among<'_>,
+) -> anyhow::Result<()> {
     let with_output = if job.options.runs == Runs::OnEveryNode { attempt.ranks.len() as u32 } else { 1 };
     let ranks = args.rank.map_or(0..with_output, |rank| rank..(rank + 1).min(attempt.ranks.len() as u32));
     let streams = if job.options.split_stderr { &[Stream::Stdout, Stream::Stderr][..] } else { &[Stream::Stdout] };
@@ -87,7 +94,9 @@ async fn show_attempt(client: &Client, args: &Args, job: &Job, attempt: &Attempt
         copy_among(client, job.id, query, whole_lines, among).await
     };
     if args.follow {
-        return try_join_all(queries.map(|query| copy(query, ranks.len() > 1 || !among.label.is_empty()))).await.map(drop);
+        return try_join_all(queries.map(|query| copy(query, ranks.len() > 1 || !among.label.is_empty())))
+            .await
+            .map(drop);
     }
     for query in queries {
         if ranks.len() > 1 && query.stream == Stream::Stdout {
@@ -120,7 +129,13 @@ pub async fn copy(client: &Client, id: JobId, query: OutputQuery, whole_lines: b
     copy_among(client, id, query, whole_lines, Among::default()).await
 }
 
-async fn copy_among(client: &Client, id: JobId, mut query: OutputQuery, whole_lines: bool, among: Among<'_>) -> anyhow::Result<()> {
+async fn copy_among(
+    client: &Client,
+    id: JobId,
+    mut query: OutputQuery,
+    whole_lines: bool,
+    among: Among<'_>,
+) -> anyhow::Result<()> {
     let (mut held, mut warned) = (Vec::new(), false);
     loop {
         let _turn = OptionFuture::from(among.turns.map(Semaphore::acquire)).await;

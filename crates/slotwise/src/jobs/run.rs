@@ -36,7 +36,8 @@ const EXPLAIN_WAIT_AFTER: Duration = Duration::from_secs(1);
 const INTERRUPTED: i32 = 130;
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let Args { job: args, no_input } = args.job.file.clone().map_or(Ok(args), |path| job_file::arguments_with(&path))?;
+    let Args { job: args, no_input } =
+        args.job.file.clone().map_or(Ok(args), |path| job_file::arguments_with(&path))?;
     // The job has not been seen to succeed.
     fail_if_output_is_cut(true);
     let code = with_client(async |client| {
@@ -44,7 +45,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         let job = new_job(&client, args).await?;
         ensure!(job.array.is_none(), "`run` follows one job: for an array use `submit`, then `logs -f` and `wait`");
         let takes_input = !no_input && !job.pty && has_input();
- let job = NewJob { takes_input, split_stderr: job.output.is_none() && !job.pty, ..job };
+        let job = NewJob { takes_input, split_stderr: job.output.is_none() && !job.pty, ..job };
         // From before the job exists, or an early Ctrl-C would leave it behind.
         let interrupted = termination()?;
         let id = submit(&client, &job, key).await?.id;

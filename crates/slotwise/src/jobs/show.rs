@@ -71,7 +71,7 @@ fn describe(job: &Job) -> String {
         ),
         ("nodes", job.options.min_nodes.zip(job.options.max_nodes).map(|(least, most)| format!("{least} to {most}"))),
         ("used", (!job.attempts.is_empty()).then(|| describe_use(&job.used))),
-("notice of", listed(job.options.notify.iter().map(ToString::to_string).collect())),
+        ("notice of", listed(job.options.notify.iter().map(ToString::to_string).collect())),
         ("GPU use", job.gpu_utilization_percent.map(|percent| format!("{percent:.0}%"))),
         ("idle", job.idle_for.map(|span| format!("it has used none of its GPUs for {}", span.rough()))),
         ("GPU types", listed(job.options.gpu_types.iter().map(ToString::to_string).collect())),

@@ -54,7 +54,8 @@ pub struct Args {
 }
 
 pub fn run(args: SubmitArgs) -> anyhow::Result<()> {
- let SubmitArgs { job: args, dry_run, format } = args.job.file.clone().map_or(Ok(args), |path| job_file::arguments_with(&path))?;
+    let SubmitArgs { job: args, dry_run, format } =
+        args.job.file.clone().map_or(Ok(args), |path| job_file::arguments_with(&path))?;
     with_client(async |client| {
         let key = args.idempotency_key.clone();
         let job = NewJob { predict: true, ..new_job(&client, args).await? };
@@ -63,7 +64,12 @@ pub fn run(args: SubmitArgs) -> anyhow::Result<()> {
         }
         let submitted = submit(&client, &job, key).await?;
         format.print(&submitted, || format!("{}\n", submitted.id))?;
-        ensure!(!submitted.cannot_run, "job {} cannot run: {}", submitted.id, safe(submitted.reason.as_deref().unwrap_or_default()));
+        ensure!(
+            !submitted.cannot_run,
+            "job {} cannot run: {}",
+            submitted.id,
+            safe(submitted.reason.as_deref().unwrap_or_default())
+        );
         prospects(&submitted).inspect(|prospects| eprintln!("{}", safe(prospects)));
         Ok(())
     })
@@ -83,13 +89,22 @@ fn prospects(Submitted { id, tasks, reason, expected_wait, estimate, .. }: &Subm
     Some(format!("{subject} {start}; it should run for {}", describe_estimate(estimate.as_ref()?)))
 }
 
-pub async fn new_job(client: &Client, Args { job: mut args, node_range, chdir, variables, clean_env, copy, .. }: Args) -> anyhow::Result<NewJob> {
+pub async fn new_job(
+    client: &Client,
+    Args { job: mut args, node_range, chdir, variables, clean_env, copy, .. }: Args,
+) -> anyhow::Result<NewJob> {
     described_by_flags(&args.work)?;
-    (args.nodes, args.max_nodes) = (node_range.map(|range| range.least), node_range.filter(|it| it.most > it.least).map(|it| it.most));
+    (args.nodes, args.max_nodes) =
+        (node_range.map(|range| range.least), node_range.filter(|it| it.most > it.least).map(|it| it.most));
     let mut env = if clean_env { Default::default() } else { variables_for_new_job() };
     for variable in variables {
-        let own = || std::env::var(&variable).with_context(|| format!("--env {variable}: it is not set here, so give NAME=VALUE"));
-        let (name, value) = variable.split_once('=').map_or_else(|| own().map(|value| (&*variable, value)), |(name, value)| Ok((name, value.into())))?;
+        let own = || {
+            std::env::var(&variable)
+                .with_context(|| format!("--env {variable}: it is not set here, so give NAME=VALUE"))
+        };
+        let (name, value) = variable
+            .split_once('=')
+            .map_or_else(|| own().map(|value| (&*variable, value)), |(name, value)| Ok((name, value.into())))?;
         env.insert(name.into(), value);
     }
     let folder = match chdir {

@@ -1,6 +1,11 @@
 //! `slotwise port-forward` and `ssh-proxy`: other programs' connections into a job, as its steps.
 
-use std::{fs, net::{Ipv4Addr, SocketAddr}, path::PathBuf, process::Command};
+use std::{
+    fs,
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+    process::Command,
+};
 
 use anyhow::{Context, ensure};
 use futures::{StreamExt, stream::FuturesUnordered};
@@ -53,9 +58,20 @@ pub fn forward(ForwardArgs { id, ports: (local, port), rank }: ForwardArgs) -> a
 
 /// A login node has many users, and they all can reach its loopback.
 fn is_own(peer: SocketAddr, listener: SocketAddr) -> bool {
-    let [from, to] = [peer, listener].map(|end| format!("{:08X}:{:04X}", u32::from_ne_bytes(match end { SocketAddr::V4(end) => end.ip().octets(), SocketAddr::V6(_) => [0; 4] }), end.port()));
-    let (uid, tables) = (rustix::process::getuid().as_raw().to_string(), ["/proc/net/tcp", "/proc/net/tcp6"].map(fs::read_to_string));
-    let mut sockets = tables.iter().flatten().flat_map(|table| table.lines()).map(|line| Vec::from_iter(line.split_whitespace()));
+    let [from, to] = [peer, listener].map(|end| {
+        format!(
+            "{:08X}:{:04X}",
+            u32::from_ne_bytes(match end {
+                SocketAddr::V4(end) => end.ip().octets(),
+                SocketAddr::V6(_) => [0; 4],
+            }),
+            end.port()
+        )
+    });
+    let (uid, tables) =
+        (rustix::process::getuid().as_raw().to_string(), ["/proc/net/tcp", "/proc/net/tcp6"].map(fs::read_to_string));
+    let mut sockets =
+        tables.iter().flatten().flat_map(|table| table.lines()).map(|line| Vec::from_iter(line.split_whitespace()));
     sockets.any(|fields| fields.len() > 7 && fields[1].ends_with(&from) && fields[2].ends_with(&to) && fields[7] == uid)
 }
 
@@ -79,7 +95,9 @@ pub fn ssh_proxy(SshArgs { host: (id, rank), key: mut files }: SshArgs) -> anyho
     let mut keys = String::new();
     if files.is_empty() {
         let own = std::env::home_dir().and_then(|home| fs::read_dir(home.join(".ssh")).ok()).into_iter().flatten();
-        files.extend(own.flatten().map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|it| it == "pub")));
+        files.extend(
+            own.flatten().map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|it| it == "pub")),
+        );
         let agent = Command::new("ssh-add").arg("-L").output().ok().filter(|listed| listed.status.success());
         keys.extend(agent.map(|listed| String::from_utf8_lossy(&listed.stdout).into_owned()));
     }

@@ -101,7 +101,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         repair: args.repair_time,
         checkpoint_every: args.checkpoint_every,
     });
-    let workload = Workload { estimates, failures, flexible_gangs: args.flexible_gangs, ..Workload::read(&args.workload)? };
+    let workload =
+        Workload { estimates, failures, flexible_gangs: args.flexible_gangs, ..Workload::read(&args.workload)? };
     for path in [&args.schedule, &args.report].into_iter().flatten() {
         check_output(path, &workload).with_context(|| cannot_write(path))?;
     }

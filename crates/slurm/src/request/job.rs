@@ -12,7 +12,8 @@ use slotwise_steps::signal_named;
 use crate::{
     getopt::Options,
     queue::ids::Selector,
-    request::{mail, 
+    request::{
+        mail,
         shape::{Gpus, Shape, node_names},
         site::Site,
         variables::{LABEL_PREFIX, export},

@@ -5,7 +5,7 @@ use crate::getopt::{
     Treatment::{Harmless, Honoured, Ignored, Refused},
 };
 
-const SHARED: [Group; 12] = [
+const SHARED: [Group; 11] = [
     HELP,
     Group(
         "account|A= begin|b= chdir|workdir|D= clusters|cluster|M= comment= constraint|C= container-image= \
@@ -24,7 +24,6 @@ const SHARED: [Group; 12] = [
          wait-all-nodes= wckey=",
         Harmless,
     ),
-    
     Group("nice? priority=", Ignored("see `slotwise prioritize`")),
     Group("licenses|L= tmp=", Ignored("only GPUs, CPUs and memory are counted")),
     Group("deadline=", Refused("give a --time, and cancel the job if it has not started")),

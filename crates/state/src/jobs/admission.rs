@@ -25,7 +25,8 @@ impl State {
         let key = key.as_ref().filter(|_| !planted::Bug::KeysAreIgnored.is_planted());
         let key_digest = key.map(|key| Digest::of([owner.as_str(), key]));
         if let Some(&id) = key_digest.and_then(|key_digest| self.idempotency_keys.get(&key_digest)) {
-            let differs = self.members(id).into_iter().flatten().next().is_some_and(|job| job.spec_at_least_size() != *spec);
+            let differs =
+                self.members(id).into_iter().flatten().next().is_some_and(|job| job.spec_at_least_size() != *spec);
             return if differs { Err(Refusal::KeyReused(id)) } else { Ok(id) };
         }
 
@@ -88,7 +89,8 @@ impl State {
             submitted_at: self.now,
             queued_at: self.now,
             ended_at: None,
-            attempts: Vec::new(), retried_after: 0,
+            attempts: Vec::new(),
+            retried_after: 0,
         };
         self.jobs.insert(id, Arc::new(job));
         id

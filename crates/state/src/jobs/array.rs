@@ -25,7 +25,16 @@ pub struct Array {
 
 impl Array {
     pub(crate) fn new(id: JobId, tasks: u32, cap: Option<u32>) -> Self {
-        Self { id, tasks, cap, unfinished: tasks, unsuccessful: 0, admitted: OrdSet::new(), next_up: OrdSet::new(), noticed: OrdSet::new() }
+        Self {
+            id,
+            tasks,
+            cap,
+            unfinished: tasks,
+            unsuccessful: 0,
+            admitted: OrdSet::new(),
+            next_up: OrdSet::new(),
+            noticed: OrdSet::new(),
+        }
     }
 
     pub fn task_ids(&self) -> RangeInclusive<JobId> {

@@ -36,7 +36,7 @@ fn unsaved_since(job: &Job, attempt: &Attempt, next: JobState) -> Option<Timesta
         attempt.stop.as_ref().filter(|_| matches!(next, JobState::Pending | JobState::Preempted | JobState::Failed))?;
     let was_warned = match stop.cause {
         Preempted { .. } | Drained { .. } | Evacuated { .. } | Maintenance { .. } | Requeued { .. } | Growing => true,
-TimeLimit if next == JobState::Pending => true,
+        TimeLimit if next == JobState::Pending => true,
         RankFailed { .. } if attempt.failed_by_itself() && next == JobState::Failed => return None,
         _ => false,
     };

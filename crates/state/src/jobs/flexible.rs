@@ -26,7 +26,8 @@ impl State {
 
     pub(crate) fn stop_to_grow(&mut self, id: AttemptId) -> Result<(), Refusal> {
         let job = self.job(id.job)?;
-        let is_open = job.current().is_some_and(|attempt| attempt.id == id && self.protected_until(attempt) <= self.now);
+        let is_open =
+            job.current().is_some_and(|attempt| attempt.id == id && self.protected_until(attempt) <= self.now);
         if !is_open || job.spec.flexible.is_none() {
             return Err(Refusal::NotEvictable(id));
         }

@@ -4,8 +4,8 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use slotwise_model::{
-    ArrayTask, AttemptId, ClusterName, Consumption, Dependency, Digest, End, Exit, FaultClass, GpuSet, Incident, JobId, JobSpec,
-    JobState, NodeName, Priority, ServiceName, Span, Timestamp, UserName, WindowName,
+    ArrayTask, AttemptId, ClusterName, Consumption, Dependency, Digest, End, Exit, FaultClass, GpuSet, Incident, JobId,
+    JobSpec, JobState, NodeName, Priority, ServiceName, Span, Timestamp, UserName, WindowName,
 };
 
 use crate::{Account, Hold, refusal::listing};
@@ -316,7 +316,7 @@ impl fmt::Display for StopCause {
             Self::Cancelled { by } => write!(f, "cancelled by {by}"),
             Self::Requeued { by } => write!(f, "requeued by {by}"),
             Self::Growing => f.write_str("it is to go on with more nodes"),
-Self::CommandEnded => f.write_str("its command has ended"),
+            Self::CommandEnded => f.write_str("its command has ended"),
             Self::TimeLimit => f.write_str("it reached its time limit"),
             Self::RankFailed { rank } => write!(f, "rank {rank} failed"),
             Self::Preempted { by } => write!(f, "preempted for job {by}"),

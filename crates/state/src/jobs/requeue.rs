@@ -4,7 +4,6 @@ use slotwise_model::{AttemptId, Role};
 
 use crate::{Author, HoldReason, Job, Origin, Outcome, Refusal, State, StopCause, refusal::require};
 
-
 impl State {
     /// If the attempt is over and its job goes on, this changes nothing, so that a retry is safe.
     pub(crate) fn requeue_on_request(

@@ -8,17 +8,28 @@ use crate::{Author, EventKind, Job, Origin, Outcome, Presence, Refusal, State, S
 
 impl State {
     /// Comes to the id to wait for: the one job that all the others lead to, or else `id`.
-    pub(crate) fn retry(&mut self, author: &Author, id: JobId, only_failed: bool, key: &str) -> Result<Outcome, Refusal> {
+    pub(crate) fn retry(
+        &mut self,
+        author: &Author,
+        id: JobId,
+        only_failed: bool,
+        key: &str,
+    ) -> Result<Outcome, Refusal> {
         let key = Digest::of([author.name().as_str(), "retry", key]);
         if let Some(&awaited) = self.idempotency_keys.get(&key) {
             return Ok(Outcome::Submitted(awaited));
         }
-        let (owner, subject) = (self.members(id)?.next().ok_or(Refusal::NoSuchJob(id))?.owner.clone(), format_args!("job {id}"));
+        let (owner, subject) =
+            (self.members(id)?.next().ok_or(Refusal::NoSuchJob(id))?.owner.clone(), format_args!("job {id}"));
         // It runs as its owner.
         author.require_owner(&owner, Role::Admin, subject)?;
         let is_wanted = |job: &&Job| job.state.has_ended() && !(only_failed && job.state == JobState::Succeeded);
         let mut jobs: Vec<&Job> = self.members(id)?.filter(is_wanted).collect();
-        require(!jobs.is_empty(), subject, if only_failed { "nothing of it has failed" } else { "it has not ended: see `slotwise requeue`" })?;
+        require(
+            !jobs.is_empty(),
+            subject,
+            if only_failed { "nothing of it has failed" } else { "it has not ended: see `slotwise requeue`" },
+        )?;
 
         // A job has a higher id than any that it waits for.
         let mut revived: BTreeSet<_> = jobs.iter().flat_map(|job| [job.id, job.submitted_as()]).collect();
@@ -37,10 +48,13 @@ impl State {
             draft.revive(author, tasks)?;
         }
         let ids: BTreeSet<_> = jobs.iter().map(|job| job.id).collect();
- draft.ended.retain(|(_, job)| !ids.contains(job));
+        draft.ended.retain(|(_, job)| !ids.contains(job));
 
-        let awaited: BTreeSet<_> = submissions.iter().flat_map(|tasks| &tasks[0].spec.after).map(|after| after.job).collect();
-        let last = Vec::from_iter(submissions[1..].iter().map(|tasks| tasks[0].submitted_as()).filter(|id| !awaited.contains(id)));
+        let awaited: BTreeSet<_> =
+            submissions.iter().flat_map(|tasks| &tasks[0].spec.after).map(|after| after.job).collect();
+        let last = Vec::from_iter(
+            submissions[1..].iter().map(|tasks| tasks[0].submitted_as()).filter(|id| !awaited.contains(id)),
+        );
         let to_wait_for = if let [only] = last[..] { only } else { id };
         draft.idempotency_keys.insert(key, to_wait_for);
         draft.idempotency_keys_by_age.push_back((self.now, key));
@@ -80,11 +94,22 @@ impl State {
     /// A job can end while one of its nodes is silent, and still runs it.
     fn check_is_gone(&self, job: &Job) -> Result<(), Refusal> {
         let Some(last) = job.attempts.last() else { return Ok(()) };
-        require(last.id.number < Job::ATTEMPTS_MAX, format_args!("job {}", job.id), "it has made too many attempts: submit it again")?;
+        require(
+            last.id.number < Job::ATTEMPTS_MAX,
+            format_args!("job {}", job.id),
+            "it has made too many attempts: submit it again",
+        )?;
         let nodes = last.ranks.iter().filter_map(|rank| self.nodes.get(&rank.block.node));
         nodes.filter(|node| node.holdings.contains_key(&last.id)).try_for_each(|node| {
-            let problem = format_args!("{} has not said that it has stopped: wait, or see `slotwise node declare-lost`", node.name);
-            require(matches!(node.presence, Presence::Lost { declared: true, .. }), format_args!("job {}", job.id), problem)
+            let problem = format_args!(
+                "{} has not said that it has stopped: wait, or see `slotwise node declare-lost`",
+                node.name
+            );
+            require(
+                matches!(node.presence, Presence::Lost { declared: true, .. }),
+                format_args!("job {}", job.id),
+                problem,
+            )
         })
     }
 }

@@ -25,7 +25,7 @@ impl State {
             Decision::RemoveReplica { job } => self.remove_replica(*job),
             Decision::Reserve { job, reservation } => self.reserve(*job, reservation),
             Decision::Grow { attempt } => self.stop_to_grow(*attempt),
-Decision::Unreserve { job } => {
+            Decision::Unreserve { job } => {
                 self.reservations.remove(job);
                 Ok(())
             }
@@ -74,7 +74,11 @@ Decision::Unreserve { job } => {
     }
 
     /// Each budget that caps the GPUs of the job's owner, with how many more it allows after the jobs in `first`.
-    pub fn gpus_left_under_caps<'a>(&'a self, job: &'a Job, first: &BTreeSet<JobId>) -> impl Iterator<Item = (&'a BudgetPath, i64)> {
+    pub fn gpus_left_under_caps<'a>(
+        &'a self,
+        job: &'a Job,
+        first: &BTreeSet<JobId>,
+    ) -> impl Iterator<Item = (&'a BudgetPath, i64)> {
         self.budgets.lineage(job.spec.budget.as_ref()).filter_map(move |budget| {
             let cap = budget.max_gpus_per_user?;
             let is_alike = |other: &&Job| {
@@ -213,7 +217,9 @@ Decision::Unreserve { job } => {
             ready: false,
             stop: None,
             ended_at: None,
-            saved_at: None, consumption: Default::default(), was_idle: false,
+            saved_at: None,
+            consumption: Default::default(),
+            was_idle: false,
         };
         for Rank { block, .. } in &attempt.ranks {
             self.edit_node(&block.node, |node| {

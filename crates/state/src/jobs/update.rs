@@ -11,8 +11,16 @@ impl State {
     pub(crate) fn update(&mut self, author: &Author, id: JobId, changes: &Changes) -> Result<Outcome, Refusal> {
         let (jobs, subject) = (self.own_unfinished(author, &[id])?, format_args!("job {id}"));
         require(!jobs.is_empty(), subject, "it has ended: see `slotwise retry`")?;
-        require(self.jobs[&jobs[0]].origin == Origin::Submitted, subject, "only a job that was submitted here can be changed")?;
-        require(changes.array_cap.is_none() || self.arrays.contains_key(&id), subject, "it is no array, and has no cap")?;
+        require(
+            self.jobs[&jobs[0]].origin == Origin::Submitted,
+            subject,
+            "only a job that was submitted here can be changed",
+        )?;
+        require(
+            changes.array_cap.is_none() || self.arrays.contains_key(&id),
+            subject,
+            "it is no array, and has no cap",
+        )?;
         let waits = |id: &JobId| self.jobs[id].state == JobState::Pending;
         let only = "it is running, so only its time limit, priority and name can change: see `slotwise requeue --held`";
         require(changes.suit_a_running_job() || jobs.iter().any(waits), subject, only)?;
@@ -43,7 +51,13 @@ impl State {
     }
 
     /// It keeps its wait and its reservation, unless it now asks for other room or from another budget.
-    fn change_waiting(&mut self, author: &Author, job: &Job, spec: &Arc<JobSpec>, changes: &Changes) -> Result<(), Refusal> {
+    fn change_waiting(
+        &mut self,
+        author: &Author,
+        job: &Job,
+        spec: &Arc<JobSpec>,
+        changes: &Changes,
+    ) -> Result<(), Refusal> {
         let (id, is_moved) = (job.id, spec.budget != job.spec.budget);
         if is_moved {
             self.check_membership(author, spec.budget.as_ref())?;
@@ -54,7 +68,11 @@ impl State {
         let was_admitted = job.task.is_some_and(|task| self.arrays[&task.array].admitted.contains(&id));
         self.dequeue(id);
         if is_moved || spec.shape != old.shape {
-            self.check_caps(&job.owner, &JobSpec { priority: changes.priority.unwrap_or(job.priority), ..JobSpec::clone(spec) }, 1)?;
+            self.check_caps(
+                &job.owner,
+                &JobSpec { priority: changes.priority.unwrap_or(job.priority), ..JobSpec::clone(spec) },
+                1,
+            )?;
         }
         self.job_mut(id).spec = spec.clone();
         if let Some(task) = job.task.filter(|_| was_admitted) {
@@ -70,11 +88,19 @@ impl State {
 
     fn change_running(&mut self, author: &Author, job: &Job, attempt: &Attempt, spec: JobSpec) -> Result<(), Refusal> {
         check_terms(&spec)?;
-        let (old, new, subject) = (job.spec.contract.time_limit, spec.contract.time_limit, format_args!("job {}", job.id));
+        let (old, new, subject) =
+            (job.spec.contract.time_limit, spec.contract.time_limit, format_args!("job {}", job.id));
         if new != old {
             let ran = self.now.since(attempt.started_at);
-            require(new > ran, subject, format_args!("it has run for {} already: give more, or cancel it", ran.rough()))?;
-            let is_heard = attempt.ranks.iter().all(|rank| self.nodes.get(&rank.block.node).is_none_or(|node| !node.is_of_first_release()));
+            require(
+                new > ran,
+                subject,
+                format_args!("it has run for {} already: give more, or cancel it", ran.rough()),
+            )?;
+            let is_heard = attempt
+                .ranks
+                .iter()
+                .all(|rank| self.nodes.get(&rank.block.node).is_none_or(|node| !node.is_of_first_release()));
             require(is_heard, subject, "its node's agent is too old to change a limit")?;
         }
         if new > old {
@@ -89,18 +115,29 @@ impl State {
 
     /// Others have been promised its GPUs from the end of its old limit.
     fn lengthen(&mut self, author: &Author, job: &Job, attempt: &Attempt, limit: Span) -> Result<(), Refusal> {
-        let (old_end, end, subject) = (attempt.started_at + job.spec.contract.time_limit, attempt.started_at + limit, format_args!("job {}", job.id));
+        let (old_end, end, subject) = (
+            attempt.started_at + job.spec.contract.time_limit,
+            attempt.started_at + limit,
+            format_args!("job {}", job.id),
+        );
         let at_most = |at: slotwise_model::Timestamp| at.max(old_end).since(attempt.started_at).rough();
         for (other, reservation) in self.reservations.iter().filter(|(_, reservation)| reservation.at < end) {
             let is_in_the_way = attempt.ranks.iter().any(|rank| {
-                reservation.blocks.iter().any(|block| block.node == rank.block.node && block.gpus.overlaps(rank.block.gpus))
+                reservation
+                    .blocks
+                    .iter()
+                    .any(|block| block.node == rank.block.node && block.gpus.overlaps(rank.block.gpus))
             });
-            let problem = format_args!("its GPUs are reserved for job {other}: its limit can be {} at most", at_most(reservation.at));
+            let problem = format_args!(
+                "its GPUs are reserved for job {other}: its limit can be {} at most",
+                at_most(reservation.at)
+            );
             require(!is_in_the_way || self.protected_until(attempt) <= reservation.at, subject, problem)?;
         }
         for node in attempt.ranks.iter().filter_map(|rank| self.nodes.get(&rank.block.node)) {
             let by = node.empty_by() - job.spec.contract.grace;
-            let problem = format_args!("{} has to be empty for maintenance: its limit can be {} at most", node.name, at_most(by));
+            let problem =
+                format_args!("{} has to be empty for maintenance: its limit can be {} at most", node.name, at_most(by));
             require(node.maintenance.is_none() || end <= by, subject, problem)?;
         }
         // Only the planner knows what the services will need, so beside them the further time is not protected.
@@ -115,7 +152,8 @@ impl State {
 
     /// Tasks that run go on, and count against it.
     fn set_array_cap(&mut self, id: JobId, cap: Option<u32>) {
-        let (running, waiting): (Vec<_>, Vec<_>) = self.unfinished(id).into_iter().partition(|task| self.running.contains(task));
+        let (running, waiting): (Vec<_>, Vec<_>) =
+            self.unfinished(id).into_iter().partition(|task| self.running.contains(task));
         waiting.iter().for_each(|&task| self.dequeue(task));
         let array = &mut self.arrays[&id];
         (array.cap, array.admitted) = (cap, running.into_iter().filter(|_| cap.is_some()).collect());

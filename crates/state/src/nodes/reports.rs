@@ -24,7 +24,13 @@ impl State {
             |(id, observed): &(_, _)| matches!(observed, Observed::Running { .. }) && !node.holdings.contains_key(id);
         let unusable =
             if report.attempts.iter().any(is_unknown) { node.spec.resources().gpus } else { report.unusable };
-        let news = Report { unusable, health: report.health.clone(), attempts, leases: report.leases.clone(), consumption: report.consumption.clone() };
+        let news = Report {
+            unusable,
+            health: report.health.clone(),
+            attempts,
+            leases: report.leases.clone(),
+            consumption: report.consumption.clone(),
+        };
         let any = !news.attempts.is_empty()
             || node.presence != Presence::Up
             || node.health.unready != unusable
@@ -52,7 +58,8 @@ impl State {
                 Observed::Running { ready } => self.confirm(name, *id, *ready),
                 Observed::Ended { exit, ago, epilog_failure } => {
                     let is_news = self.nodes[name].holdings.contains_key(id);
-                    let used = report.consumption.iter().find(|(own, _)| own == id && is_news && self.attempt(*id).is_some());
+                    let used =
+                        report.consumption.iter().find(|(own, _)| own == id && is_news && self.attempt(*id).is_some());
                     if let Some(&(_, used)) = used {
                         let attempt = self.attempt_mut(*id);
                         attempt.consumption = attempt.consumption + used;

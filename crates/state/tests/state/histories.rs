@@ -151,21 +151,26 @@ pub fn command(state: &State, dice @ [kind, a, b, c, d, e]: Dice) -> Command {
             }
         }
         43 if d % 2 == 0 => {
-let changes = slotwise_model::Changes {
-time_limit: (c % 2 == 0).then(|| Span::from_mins(e as i64)),
-gpus: (c % 3 == 0).then_some(e as u32 % 4),
-nodes: (c % 5 == 0).then_some(1), max_nodes: Some(2), resumable: (c % 5 == 0).then_some(true),
-budget: (c % 7 == 0).then(|| parse("team")),
-array_cap: (c % 4 == 1).then_some(e as u32 % 3),
-..Default::default() };
-Command::Update { job: [any_job, any_submission][b % 2], changes: Box::new(changes) }
-}
-44 if d % 2 == 0 => Command::Retry { job: [any_job, any_submission][b % 2], only_failed: c % 2 == 0, key: e.to_string() },
-45 if d % 4 == 0 && !held.is_empty() => match c % 3 {
-0 => Command::Idle { attempt: held[0] },
-1 => Command::ClearNotices { numbers: vec![1] },
-_ => Command::Decide(vec![Decision::Grow { attempt: held[0] }]),
-},
+            let changes = slotwise_model::Changes {
+                time_limit: (c % 2 == 0).then(|| Span::from_mins(e as i64)),
+                gpus: (c % 3 == 0).then_some(e as u32 % 4),
+                nodes: (c % 5 == 0).then_some(1),
+                max_nodes: Some(2),
+                resumable: (c % 5 == 0).then_some(true),
+                budget: (c % 7 == 0).then(|| parse("team")),
+                array_cap: (c % 4 == 1).then_some(e as u32 % 3),
+                ..Default::default()
+            };
+            Command::Update { job: [any_job, any_submission][b % 2], changes: Box::new(changes) }
+        }
+        44 if d % 2 == 0 => {
+            Command::Retry { job: [any_job, any_submission][b % 2], only_failed: c % 2 == 0, key: e.to_string() }
+        }
+        45 if d % 4 == 0 && !held.is_empty() => match c % 3 {
+            0 => Command::Idle { attempt: held[0] },
+            1 => Command::ClearNotices { numbers: vec![1] },
+            _ => Command::Decide(vec![Decision::Grow { attempt: held[0] }]),
+        },
         38..=39 => {
             Command::Adopt { found: here.map_or(Vec::new(), |node| orphans(state, node, dice)), node: on, agent }
         }

@@ -1,0 +1,110 @@
+"""Finding the control plane, and making one call through a failover."""
+
+import http.client
+import json
+import os
+import socket
+import ssl
+import time
+import tomllib
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+# The API holds a call that waits for something for up to 10 s.
+CALL_TIMEOUT_S = 20
+
+
+class Refused(Exception):
+    """The control plane said no. `code` is for programs, and the message names the cause and the cure."""
+
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.code = status, code
+
+
+class Unreachable(ConnectionError):
+    """No leader answered in time."""
+
+
+def own_job() -> dict[str, Any] | None:
+    folder = os.environ.get("SLOTWISE_JOB_DIR")
+    return json.loads(Path(folder, "access.json").read_text()) if folder else None
+
+
+def find_config(path: str | Path | None) -> dict[str, Any]:
+    """As the command line does: the file that is named, the user's own, or else the job's own token."""
+    named = path or os.environ.get("SLOTWISE_CONFIG")
+    file = Path(named or Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "slotwise/client.toml"))
+    if not path and not file.exists() and (job := own_job()):
+        return dict(job["session"])
+    if not file.exists():
+        raise FileNotFoundError(f"there is no {file}: run `slotwise login`, or set SLOTWISE_CONFIG to a client.toml")
+    return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+
+
+class Transport:
+    def __init__(self, config: dict[str, Any]) -> None:
+        self.config = config
+        self.leader = 0
+        self.tls = ssl.create_default_context()
+        # Python 3.13 began to ask for extensions that a private authority need not have.
+        self.tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        if config.get("authority"):
+            self.tls.load_verify_locations(cadata=config["authority"])
+
+    def call(
+        self, method: str, path: str, body: object, timeout: float, key: str | None = None
+    ) -> tuple[http.client.HTTPMessage, bytes]:
+        """Tries each replica in turn until the leader answers. Every call of the API is safe to repeat."""
+        deadline, has_renewed, problem = time.monotonic() + timeout, False, ""
+        while (left := deadline - time.monotonic()) > 0:
+            replica = self.config["replicas"][self.leader % len(self.config["replicas"])]
+            try:
+                status, headers, answer = self.send(replica, method, path, body, key, min(left, CALL_TIMEOUT_S))
+            except (OSError, http.client.HTTPException) as error:
+                status, problem = 503, f"{replica}: {error}"
+            if status == 200:
+                return headers, answer
+            if status == 401 and self.config.get("login") and not has_renewed:
+                has_renewed = True
+                self.log_in()
+            elif status == 429:
+                time.sleep(1)
+            elif status in (307, 503):
+                self.leader += 1
+                time.sleep(0.05)
+            else:
+                refusal = json.loads(answer)
+                raise Refused(status, refusal["code"], refusal["error"])
+        raise Unreachable(f"no leader answered in {timeout} s. {problem}")
+
+    def send(
+        self, replica: str, method: str, path: str, body: object, key: str | None, timeout: float
+    ) -> tuple[int, http.client.HTTPMessage, bytes]:
+        url = urlsplit(replica if "://" in replica else f"//{replica}")
+        host = url.hostname or ""
+        is_loopback = host in ("localhost", "::1") or (host.startswith("127.") and host.replace(".", "").isdigit())
+        if url.scheme == "http" and not is_loopback:
+            raise ValueError(f"{replica} would carry the token in the clear: write https://")
+        connection = (
+            http.client.HTTPConnection(url.netloc, timeout=timeout)
+            if is_loopback and url.scheme != "https"
+            else http.client.HTTPSConnection(url.netloc, timeout=timeout, context=self.tls)
+        )
+        headers = {"Authorization": f"Bearer {self.config['token']}", "Content-Type": "application/json"}
+        try:
+            text = None if body is None else json.dumps(body)
+            connection.request(method, f"/v1/{path}", text, headers | ({"Idempotency-Key": key} if key else {}))
+            response = connection.getresponse()
+            return response.status, response.headers, response.read()
+        finally:
+            connection.close()
+
+    def log_in(self) -> None:
+        with socket.socket(socket.AF_UNIX) as agent:
+            agent.connect(self.config["login"])
+            answer = json.load(agent.makefile("rb"))
+        if "Err" in answer:
+            raise Refused(401, "unauthenticated", f"cannot log in: {answer['Err']}")
+        self.config |= answer["Ok"]
