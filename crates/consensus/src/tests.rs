@@ -117,6 +117,7 @@ fn what_a_replica_stores_and_sends_has_the_recorded_layout() {
         work::Precision,
         work::Quantizer,
         work::Task,
+        slotwise_model::Occasion,
         slotwise_state::TrialState,
         Role,
         Permission,
