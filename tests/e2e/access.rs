@@ -65,7 +65,7 @@ const ROUTES: &[(&str, &str, &str, &str)] = &[
     ("POST /v1/jobs/{id}/checkpoint", "/v1/jobs/1/checkpoint", r#"{"attempt": 1}"#, "ann admin"),
     ("POST /v1/jobs/{id}/requeue", "/v1/jobs/1/requeue", r#"{"attempt": 9}"#, "ann operator admin"),
     ("POST /v1/jobs", "/v1/jobs", r#"{"command": ["true"]}"#, "bob ann operator admin"),
-    ("POST /v1/jobs", "/v1/jobs", r#"{"command": ["true"], "budget": "team"}"#, "ann admin"),
+    ("POST /v1/jobs", "/v1/jobs", r#"{"command": ["true"], "budget": "team", "held": true}"#, "ann admin"),
     ("POST /v1/jobs/{id}/protect", "/v1/jobs/1/protect", r#"{"up_to": "1d"}"#, "operator admin"),
     ("POST /v1/jobs/preview", "/v1/jobs/preview", r#"{"command": ["true"], "budget": "team"}"#, "ann admin"),
     ("POST /v1/jobs/{id}/input", "/v1/jobs/1/input", r#"{"attempt": 1, "typist": 1, "number": 1, "rows": 0, "columns": 0, "bytes": []}"#, "ann"),

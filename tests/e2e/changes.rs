@@ -15,7 +15,8 @@ fn one_retry_completes_a_sweep_and_the_jobs_that_waited_for_it() {
     plane.assert_refuses(&format!("retry {sweep}"), "has not ended");
     plane.run(&format!("release {sweep}"));
     plane.reaches(report, "cancelled");
-    plane.assert_refuses(&format!("submit --after {sweep} -- true"), "cannot run");
+    let too_late = plane.command(&format!("submit --after {sweep} -- true")).output().unwrap();
+    assert!(!too_late.status.success() && String::from_utf8(too_late.stderr).unwrap().contains("cannot run"));
 
     let awaited = plane.run(&format!("retry {sweep} --failed"));
     plane.run(&format!("wait {} {sweep} {evaluation} {report}", awaited.trim()));
@@ -76,7 +77,7 @@ fn a_job_file_holds_any_flag_and_the_command_and_flags_override_it() {
     assert_eq!(plane.run("run --file job.toml --gpus 1 --env A=flag --chdir /"), "/ flag 2 0 none\n");
     assert_eq!(plane.run("run --file job.toml --nodes 2 -- printenv CUDA_VISIBLE_DEVICES"), "0\n0\n");
     for (mistake, cause) in
-        [("gpu = 2", "no such key"), ("\npriority = 11", "from 1 (lowest) to 10"), ("", "has no `command`")]
+        [("gpu = 2", "no such key"), ("\npriority = 11", "from 1 (lowest) to 10"), ("gpus = 1", "has no `command`")]
     {
         plane.write("bad.toml", mistake);
         plane.assert_refuses("submit --file bad.toml", cause);

@@ -142,7 +142,7 @@ fn a_batch_script_runs_as_it_was_when_submitted_and_loses_to_the_flags() {
     let submitted = plane.command("submit --gpus 2 train.sbatch").arg("$(a) b").output().unwrap();
     let warnings = String::from_utf8(submitted.stderr).unwrap();
     assert!(
-        warnings.contains("line 3: --mail-type is not honoured")
+        warnings.contains("line 3: --mail-type: no mail is sent")
             && warnings.contains("--partition: \"gpu\" means nothing"),
         "{warnings}"
     );

@@ -55,13 +55,14 @@ impl Consensus {
         author: Author,
         name: &ReplicaName,
     ) -> Result<Result<(), Refusal>, Unavailable> {
+        if let Err(refusal) = author.require(slotwise_model::Role::Admin, "remove a replica") {
+            return Ok(Err(refusal));
+        }
         let _one_at_a_time = self.0.admissions.lock().await;
         // A leader that has just taken over has yet to hear from its followers.
         let wait = self.0.raft.wait(Some(self.0.settings.patience()));
-        let _ = wait
-            .metrics(|all| all.heartbeat.iter().flatten().all(|(id, at)| *id == all.id || at.is_some()), "answers")
-            .await;
-        let ids = match author.require(slotwise_model::Role::Admin, "remove a replica").and(self.removable(name)) {
+        let _ = wait.metrics(|_| !matches!(self.removable(name), Err(Refusal::NoMajorityWithout(_))), "answers").await;
+        let ids = match self.removable(name) {
             Ok(ids) => ids,
             Err(refusal) => return Ok(Err(refusal)),
         };

@@ -26,21 +26,30 @@ impl State {
         known.map_err(|unknown| Refusal::invalid("after", unknown))
     }
 
-    /// For a new job or array whose tasks have been made. What it waits for may have ended already.
+    /// For a job or an array whose tasks are new, or queued again. What it waits for may have ended already. What has
+    /// started once waits for nothing.
     pub(crate) fn await_dependencies(&mut self, id: JobId, spec: &JobSpec) {
+        let has_started = self.members(id).into_iter().flatten().any(|job| !job.attempts.is_empty());
         for &dependency in &spec.after {
             if dependency.on != End::Each {
-                self.await_job(id, dependency);
+                if !has_started {
+                    self.await_job(id, dependency);
+                }
                 continue;
             }
             let by_index = |id| self.members(id).into_iter().flatten().map(|job| (job.task.map(|it| it.index), job.id));
             let (theirs, ours): (BTreeMap<_, _>, Vec<_>) = (by_index(dependency.job).collect(), by_index(id).collect());
             for (index, task) in ours {
+                if self.jobs[&task].state.has_ended() || !self.jobs[&task].attempts.is_empty() {
+                    continue;
+                }
                 // A task with no counterpart waits for the whole.
                 self.await_job(task, Dependency { job: *theirs.get(&index).unwrap_or(&dependency.job), on: End::Ok });
             }
         }
-        self.await_namesake(id);
+        if !has_started {
+            self.await_namesake(id);
+        }
     }
 
     fn await_job(&mut self, id: JobId, dependency: Dependency) {

@@ -83,10 +83,9 @@ impl State {
             }
         }
         self.record(EventKind::Submitted(whole));
-        if tasks.iter().any(|job| job.attempts.is_empty()) {
-            let after = spec.after.iter().copied().filter(|after| self.members(after.job).is_ok()).collect();
-            self.await_dependencies(whole, &JobSpec { after, ..spec });
-        }
+        let after = spec.after.iter().copied().filter(|after| self.members(after.job).is_ok()).collect();
+        self.await_dependencies(whole, &JobSpec { after, ..spec });
+        self.refile_all(whole);
         tasks.iter().for_each(|job| self.enqueue(job.id));
         Ok(())
     }

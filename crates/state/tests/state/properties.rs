@@ -43,6 +43,7 @@ proptest! {
             let before = world.state.clone();
             let command = command(&before, dice);
             let is_tick = matches!(command, Command::Tick { .. });
+            let is_retry = matches!(command, Command::Retry { .. });
             world.now = Timestamp::from_millis(world.now.as_millis() + 1000 * seconds);
             let refused = world.apply(author(dice), command).is_err();
             let after = &world.state;
@@ -57,7 +58,7 @@ proptest! {
             }
             for job in after.jobs().values() {
                 let earlier = before.jobs().get(&job.id);
-                prop_assert!(earlier.is_none_or(|earlier| !earlier.state.has_ended() || earlier.state == job.state));
+                prop_assert!(is_retry || earlier.is_none_or(|earlier| !earlier.state.has_ended() || earlier.state == job.state));
                 for attempt in &job.attempts {
                     let stop = attempt.stop.as_ref().filter(|stop| matches!(stop.cause, StopCause::Preempted { .. } | StopCause::Drained { .. }));
                     prop_assert!(stop.is_none_or(|stop| stop.at >= attempt.protected_until));
