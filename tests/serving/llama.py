@@ -19,7 +19,7 @@ from harness import SLOTWISE, Load, ask, free_port, slotwise, split_is, start_cl
 NODES, GPUS = 3, 6
 PEAK_CLIENTS = 8
 WITHDRAWAL_S = 2
-LONG_TOKENS, SHORT_TOKENS = 6000, 200
+LONG_TOKENS, SHORT_TOKENS = 4000, 100
 # When each stream began and ended, and which version served it.
 streams: list[tuple[float, float, str]] = []
 
@@ -71,13 +71,13 @@ def main(stack: ExitStack) -> None:
     until("with no requests, batch jobs have every GPU", lambda: split_is(range(1), GPUS))
 
     def request(client: int) -> str:
-        return stream(gateway, "/chat", SHORT_TOKENS if client % 2 == 0 else LONG_TOKENS)
+        return stream(gateway, "/chat", LONG_TOKENS if client % 4 == 0 else SHORT_TOKENS)
 
     load, low, high = Load(stack, PEAK_CLIENTS, request), range(1, 3), range(4, 5)
     until("the first request has woken it", lambda: len(load.results) > 0)
     load.clients = PEAK_CLIENTS
     until("it has its peak", lambda: split_is(high, GPUS))
-    load.clients = 2
+    load.clients = 1
     until("batch jobs have the trough", lambda: split_is(low, GPUS))
 
     load.clients = 4
@@ -88,7 +88,7 @@ def main(stack: ExitStack) -> None:
     slotwise("rollout", "wait", "chat")
     until("the second version serves", lambda: {version for *_, version in streams[-5:]} == {"second"})
 
-    load.clients = 2
+    load.clients = 1
     until("it is in a trough", lambda: service()["ready"] in low)
     slotwise("apply", write(folder, "broken", "absent.gguf"))
     load.clients = PEAK_CLIENTS
@@ -104,7 +104,7 @@ def main(stack: ExitStack) -> None:
     slotwise("undrain", node)
 
     # The list of replicas changes while each is down.
-    for name, clients, wanted in ("replica-1", 2, low), ("replica-2", PEAK_CLIENTS, high), ("replica-3", 2, low):
+    for name, clients, wanted in ("replica-1", 1, low), ("replica-2", PEAK_CLIENTS, high), ("replica-3", 1, low):
         pid = int((folder / name / "pid").read_text())
         os.kill(pid, signal.SIGSTOP)
         load.clients = clients

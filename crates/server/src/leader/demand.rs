@@ -29,6 +29,8 @@ pub(crate) struct Signals {
     /// Each level of demand that no later one has reached, with when it was last seen.
     peaks: VecDeque<(Timestamp, f64)>,
     loads: BTreeMap<AttemptId, (Timestamp, Load)>,
+    /// When each replica began to serve. Those that did at the first look are taken to have done so for long.
+    serving_since: Option<BTreeMap<AttemptId, Timestamp>>,
     scraped: VecDeque<(Timestamp, f64)>,
     /// Why a replica could not be scraped.
     pub error: Option<String>,
@@ -77,16 +79,25 @@ impl Signals {
             Some(format!("job {}: {}", replica.job, load.as_ref().err()?))
         };
         self.error = self.loads.iter().find_map(failure);
+        let counted = serving.len() - self.count_newcomers(serving, now);
         let readings: Vec<f64> = self.loads.values().filter_map(|(_, load)| load.clone().ok()).collect();
         let scrape = spec.scrape.as_ref().filter(|_| !readings.is_empty())?;
 
         // Replicas that were not read are taken to be as busy as the rest, and demand does not fall meanwhile.
-        let requests = readings.iter().sum::<f64>() / readings.len() as f64 * serving.len() as f64;
+        let requests = readings.iter().sum::<f64>() / readings.len() as f64 * counted as f64;
         let floor = self.scraped.back().filter(|_| readings.len() < serving.len()).map_or(0.0, |&(_, gpus)| gpus);
         let gpus = requests / scrape.requests_per_replica * f64::from(spec.replica_gpus());
         self.scraped.push_back((now, gpus.max(floor)));
         self.scraped.retain(|&(at, _)| now.since(at) <= PEAK_WINDOW.min(spec.history_step()));
         self.scraped.iter().map(|&(_, gpus)| gpus).reduce(f64::max)
+    }
+
+    /// Replicas that have only just begun to serve, and have not been read yet. They carry nothing so far.
+    fn count_newcomers(&mut self, serving: &[AttemptId], now: Timestamp) -> usize {
+        let before = self.serving_since.take();
+        let since = |replica| before.as_ref().map_or(Timestamp::EPOCH, |known| *known.get(replica).unwrap_or(&now));
+        let all = self.serving_since.insert(serving.iter().map(|replica| (*replica, since(replica))).collect());
+        all.iter().filter(|&(replica, &at)| now.since(at) <= READING_LASTS && !self.loads.contains_key(replica)).count()
     }
 }
 
@@ -145,6 +156,16 @@ mod tests {
         assert_eq!(after(&mut signals, 2, [Ok(40.0), failed()]), Some(16.0));
         assert_eq!(after(&mut signals, 3, [failed(), failed()]), None);
         assert_eq!(signals.error.as_deref(), Some("job 1: timed out"));
+    }
+
+    #[test]
+    fn a_replica_that_has_just_come_up_adds_no_demand() {
+        let mut signals = Signals::default();
+        let demands = [(60, 1), (61, 2), (70, 2)].map(|(at, serving)| {
+            signals.take_load(Timestamp::from_secs(at), REPLICAS[0], Ok(30.0));
+            signals.demand(&spec(), &REPLICAS[..serving], false, Timestamp::from_secs(at))
+        });
+        assert_eq!(demands, [Some(6.0), Some(6.0), Some(12.0)]);
     }
 
     #[test]
