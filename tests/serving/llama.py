@@ -20,17 +20,18 @@ NODES, GPUS = 3, 6
 PEAK_CLIENTS = 8
 WITHDRAWAL_S = 2
 LONG_TOKENS, SHORT_TOKENS = 4000, 100
-# When each stream began and ended, and which version served it.
+# When each stream's first byte and its last came, and which version served it.
 streams: list[tuple[float, float, str]] = []
 
 
 def stream(address: str, path: str, tokens: int) -> str:
-    connection, began = http.client.HTTPConnection(address, timeout=120), time.time()
+    connection = http.client.HTTPConnection(address, timeout=120)
     question = {"prompt": "hello", "max_tokens": tokens, "stream": True, "ignore_eos": True, "temperature": 0}
     try:
         connection.request("POST", f"{path}/v1/completions", json.dumps(question))
         response = connection.getresponse()
-        events = response.read().strip().split(b"\n\n")
+        first, began = response.read(1), time.time()
+        events = (first + response.read()).strip().split(b"\n\n")
         if response.status != 200 or events[-1] != b"data: [DONE]":
             return f"status {response.status}, ending in {events[-1][:80]!r}"
         last = json.loads(events[-2].removeprefix(b"data: "))
@@ -119,7 +120,7 @@ def main(stack: ExitStack) -> None:
     print(f"{len(long)} streams outlasted withdrawal and grace, the longest at {max(long):.0f} s")
     until("it is back at zero", lambda: split_is(range(1), GPUS))
     print(slotwise("services"))
-    assert len(long) > 10 and service()["lent_gpu_hours"] > 0
+    assert len(long) >= 3 and service()["lent_gpu_hours"] > 0
 
 
 with ExitStack() as resources:

@@ -26,6 +26,7 @@ use tokio::{
 use crate::waiting_room::WaitingRoom;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const BODY_BYTES_MAX: usize = 32 << 20;
 
 type Endpoints = BTreeMap<ServiceName, Vec<Endpoint>>;
 
@@ -48,7 +49,7 @@ impl Gateway {
             .args(flags)
             .stdin(Stdio::null())
             .stdout(std::io::stderr());
-        let cure = || format!("cannot run {}; install Traefik 3.4 or later", traefik.display());
+        let cure = || format!("cannot run {}; install Traefik 3.7 or later", traefik.display());
         Ok(Self { client, listener, endpoints, traefik: command.kill_on_drop(true).spawn().with_context(cure)? })
     }
 

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use serde_json::{Map, Value, json};
 
-use crate::Endpoints;
+use crate::{BODY_BYTES_MAX, Endpoints};
 
 /// No service has such a name, so no caller of the gateway reaches it.
 pub const PATH: &str = "/-/routes";
@@ -17,6 +17,8 @@ pub fn flags(listen: SocketAddr, own: SocketAddr) -> Vec<String> {
         "--providers.http.pollInterval=250ms".into(),
         "--providers.providersThrottleDuration=10ms".into(),
         "--serversTransport.forwardingTimeouts.dialTimeout=2s".into(),
+        // A server may close a connection as its stream ends, which fails a request that has just been sent on it.
+        "--serversTransport.maxIdleConnsPerHost=-1".into(),
         "--global.checkNewVersion=false".into(),
         "--log.noColor=true".into(),
     ]
@@ -25,10 +27,11 @@ pub fn flags(listen: SocketAddr, own: SocketAddr) -> Vec<String> {
 /// A service's requests go to the less busy of two of its replicas or, if it has none, to the waiting room at `own`.
 pub fn of(endpoints: &Endpoints, own: SocketAddr) -> Value {
     let (mut routers, mut services) = (Map::new(), Map::new());
-    // Traefik tries again only with a request that no replica has begun to read.
+    // Traefik tries a POST again only if no replica has begun to read it. Naming a status makes it read the whole request
+    // first. Otherwise it cuts about one stream in a hundred, when the answer begins before it has seen the request's end.
     let middlewares = json!({
         "strip": { "stripPrefixRegex": { "regex": ["^/[^/]+"] } },
-        "retry": { "retry": { "attempts": 4 } },
+        "retry": { "retry": { "attempts": 4, "status": ["503"], "maxRequestBodyBytes": BODY_BYTES_MAX } },
     });
     for (name, replicas) in endpoints {
         // Traefik gives some of a name's characters a meaning.

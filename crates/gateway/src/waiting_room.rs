@@ -20,11 +20,10 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::Endpoints;
+use crate::{BODY_BYTES_MAX, Endpoints};
 
 const WAIT_MAX: Duration = Duration::from_secs(15 * 60);
 const WAKE_INTERVAL: Duration = Duration::from_millis(250);
-const BODY_BYTES_MAX: usize = 32 << 20;
 /// Of all the bodies that are held. Each request counts for the least below, which bounds their number too.
 const HELD_BYTES_MAX: usize = 1 << 30;
 const REQUEST_BYTES_MIN: usize = 256 << 10;

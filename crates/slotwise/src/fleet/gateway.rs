@@ -12,7 +12,7 @@ pub struct Args {
     /// It asks nobody who they are, so open it only to those who may use the services
     #[arg(long, default_value = "127.0.0.1:8000", value_name = "IP:PORT")]
     listen: SocketAddr,
-    /// Traefik 3.4 or later
+    /// Traefik 3.7 or later
     #[arg(long, default_value = "traefik", value_name = "PROGRAM")]
     traefik: PathBuf,
     /// More flags for Traefik, such as for its access log
