@@ -1,6 +1,6 @@
 //! Letting a layout over the horizon decide which jobs take the idle GPUs, and which wait for a better place.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use slotwise_horizon::Gpus;
 use slotwise_model::{GpuSet, JobId, Timestamp};
@@ -17,11 +17,11 @@ use crate::{
 };
 
 /// A longer line has a job for every gap, so its order alone does as well.
-const JOBS_MAX: usize = 48;
+const JOBS_MAX: usize = 128;
 /// This many more points double a job's weight. The order of near-equals is worth less than a GPU that would stand idle.
 const POINTS_TO_DOUBLE: f64 = 10.0;
-/// Beside the heaviest job's 1. The search would take less for nothing.
-const WEIGHT_MIN: f64 = 0.01;
+/// The head of the line weighs up to 1. The search would take less than the least for nothing.
+const WEIGHTS: RangeInclusive<f64> = 0.01..=2.0;
 
 impl<'a> Pass<'a> {
     /// Starts what the layout starts now. The jobs that it puts off then leave the idle GPUs alone.
@@ -76,17 +76,14 @@ impl<'a> Pass<'a> {
         let jobs: Vec<_> =
             self.in_order(heads, |_| false).filter(|(_, job)| self.capping_budget(job.job).is_none()).collect();
         let Some(&(first, first_entry)) = jobs.first() else { return Vec::new() };
-        let mut heaviest = 1.0_f64;
         let weighed = jobs.iter().map(|&(kind, entry)| {
             let (budget, priority) = (kind.terms.budget, kind.terms.priority);
             let siblings = jobs.iter().map(|(other, _)| other.terms).filter(|other| other.budget == budget);
             let highest = siblings.map(|other| other.priority).fold(priority, Ord::max);
             let points = entry.outward_points(kind, *inputs) - first_entry.outward_points(first, *inputs)
                 + arrears.lead(standings, budget, first.terms.budget);
-            // No job outweighs the one that the line has before it.
             let weight = f64::from(priority.get()) / f64::from(highest.get()) * (points / POINTS_TO_DOUBLE).exp2();
-            heaviest = heaviest.min(weight).max(WEIGHT_MIN);
-            (kind, entry, heaviest)
+            (kind, entry, weight.clamp(*WEIGHTS.start(), *WEIGHTS.end()))
         });
         weighed.collect()
     }

@@ -19,7 +19,7 @@ const STEP_MILLIS: [i64; 9] = [10, 100, 1000, 10_000, 60_000, 300_000, 900_000, 
 const STEPS_OF_LONGEST: i64 = 6;
 /// The end of the horizon is worth a quarter of its start: much of a plan is overtaken by events.
 const DECAY: f64 = 0.97;
-/// No job weighs more than 1.
+/// No job weighs more than 2.
 const SHORTFALL_COST: f64 = 10.0;
 /// A fraction of a millisecond. Each search goes on from the last.
 const EFFORT: Effort = Effort(30_000);

@@ -195,6 +195,8 @@ impl Scaler<'_, '_> {
             Member { is_heard, .. } => *is_heard || serving >= target.at_least,
         };
         // Nodes that are shared with jobs empty first, and then the emptiest, so that what is lent comes in whole blocks.
+        // The last replicas stay at the services' end of the cluster: a stray one would keep a wide job off its node.
+        let farthest = members.iter().map(|member| member.host).max();
         let preference = |member: &Member| {
             let host = &self.draft.hosts[member.host];
             let replicas = host.gpus_of(|occupant| occupant.replica.is_some());
@@ -203,6 +205,7 @@ impl Scaler<'_, '_> {
                 member.is_serving,
                 Reverse(member.is_old),
                 replicas == host.usable.gpus,
+                Some(member.host) == farthest,
                 jobs,
                 replicas.len(),
                 member.host,

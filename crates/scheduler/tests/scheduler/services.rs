@@ -184,3 +184,18 @@ fn room_is_kept_for_replicas_of_several_nodes() {
     assert_eq!((cluster.running(&endless), cluster.ready()), (1, 2));
     assert!(cluster.replicas().all(|replica| replica.ranks.len() == 2));
 }
+
+#[test]
+fn the_last_replica_stays_at_the_services_end_and_leaves_other_nodes_whole() {
+    let mut cluster = Cluster::new(2, 4);
+    cluster.serve(chat(2));
+    cluster.expect(Some(1.0), &[1.0], Knowledge::Weekly);
+    let home = |cluster: &Cluster| Vec::from_iter(cluster.replicas().map(|it| it.ranks[0].block.node.clone()));
+    let (first, fillers) = (home(&cluster), cluster.submit_many(2, gpus(3).protected("0")));
+    cluster.expect(Some(2.0), &[2.0], Knowledge::Weekly);
+    cluster.wait("5m");
+    cluster.cancel(*fillers.iter().find(|&&job| cluster.blocks(job)[0].node == first[0]).unwrap());
+    cluster.expect(Some(1.0), &[1.0], Knowledge::Weekly);
+    cluster.wait("1h");
+    assert_eq!(home(&cluster), first);
+}
