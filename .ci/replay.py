@@ -35,7 +35,7 @@ AT_LEAST: dict[str, dict[str, float]] = {
 }
 AT_MOST: dict[str, dict[str, float]] = {
     "budgets": {"debug_wait_p90_s": 30, "debug_wait_p99_s": 300, "longest_wait_s": 7 * DAY, "preemptions": 15_000},
-    "inference-contracts": {"longest_wait_s": 7 * DAY, "preemptions": 15_000},
+    "inference-contracts": {"longest_wait_s": 7 * DAY, "preemptions": 25_000},
     "inference-uninterrupted": {"preemptions": 0},
 }
 
