@@ -65,7 +65,7 @@ class JobOptions(TypedDict, total=False):
     pty: bool
     resumable: bool
     retries: int
-    runs: Literal["on-every-node", "on-first-node"] | Literal["at-submitter"] | None
+    runs: Literal["on-every-node", "on-first-node", "at-submitter"] | None
     script: Script | None
     signal: str | None
     singleton: bool
@@ -97,32 +97,32 @@ class Changes(TypedDict, total=False):
 
 
 class Rank(TypedDict):
-    cpus: str | float | None
-    ended_at: str | float | None
+    cpus: str | None
+    ended_at: str | None
     exit_code: int | None
     gpus: list[int]
-    memory: str | float | None
-    node: str | float
+    memory: str | None
+    node: str
 
 
 class Attempt(TypedDict):
     cause: Literal["cancelled", "requeued", "preempted", "time-limit", "command-failed", "out-of-memory", "hung", "node-failed", "other"] | None
-    cluster: str | float
-    ended_at: str | float | None
+    cluster: str
+    ended_at: str | None
     exit_code: int | None
     number: int
     port: int
-    protected_until: str | float
+    protected_until: str
     ranks: list[Rank]
     reason: str | None
-    saved_at: str | float | None
-    started_at: str | float
+    saved_at: str | None
+    started_at: str
 
 
 class Estimate(TypedDict):
     basis: str
-    p50: str | float
-    p90: str | float
+    p50: str
+    p90: str
 
 
 class Used(TypedDict):
@@ -138,33 +138,33 @@ class Job(TypedDict):
     array: int | None
     attempt: int
     attempts: list[Attempt]
-    budget: str | float | None
-    cancelled_by: str | float | None
-    clusters: list[str | float]
+    budget: str | None
+    cancelled_by: str | None
+    clusters: list[str]
     command: list[str]
     continuations: int
-    cpus: str | float | None
-    ended_at: str | float | None
+    cpus: str | None
+    ended_at: str | None
     error: str | None
     estimate: Estimate | None
     exclude_nodes: str | None
     exit_code: int | None
     features: list[str]
     folder: str
-    gpu_types: list[str | float]
+    gpu_types: list[str]
     gpu_utilization_percent: float | None
     gpus: int
-    grace: str | float
-    held_by: str | float | None
+    grace: str
+    held_by: str | None
     id: int
-    idle_for: str | float | None
+    idle_for: str | None
     image: str | None
     index: int | None
     labels: dict[str, str]
     max_nodes: int | None
-    memory: str | float | None
+    memory: str | None
     min_nodes: int | None
-    min_runtime: str | float | None
+    min_runtime: str | None
     mounts: list[str]
     name: str
     nodes: int
@@ -172,33 +172,33 @@ class Job(TypedDict):
     on_nodes: str | None
     output: str | None
     priority: int
-    progress_timeout: str | float | None
-    protection: str | float
+    progress_timeout: str | None
+    protection: str
     pty: bool
     reason: str | None
     resumable: bool
     retries: int
-    runs: Literal["on-every-node", "on-first-node"] | Literal["at-submitter"]
+    runs: Literal["on-every-node", "on-first-node", "at-submitter"]
     script: str | None
-    service: str | float | None
+    service: str | None
     signal: str | None
     singleton: bool
     split_stderr: bool
     start_time: str | None
     state: Literal["pending", "running", "succeeded", "failed", "cancelled", "preempted", "timed-out"]
-    submitted_at: str | float
-    time_limit: str | float
+    submitted_at: str
+    time_limit: str
     trace_id: str
     used: Used
-    user: str | float
+    user: str
     waiting: Any
     whole_nodes: bool
 
 
 class Event(TypedDict):
-    at: str | float
+    at: str
     job: int | None
     kind: str
-    node: str | float | None
+    node: str | None
     number: int
     text: str

@@ -6,16 +6,12 @@
 mod routes;
 mod waiting_room;
 
-use std::{
-    collections::BTreeMap, convert::Infallible, net::SocketAddr, path::Path, process::Stdio, sync::Arc, time::Duration,
-};
+use std::{convert::Infallible, net::SocketAddr, path::Path, process::Stdio, sync::Arc, time::Duration};
 
 use anyhow::{Context, bail};
 use axum::{Json, Router, routing};
 use rustix::process::{Pid, Signal, kill_process};
-use slotwise_api::Endpoint;
 use slotwise_client::Client;
-use slotwise_model::ServiceName;
 use tokio::{
     net::TcpListener,
     process::{Child, Command},
@@ -23,12 +19,9 @@ use tokio::{
     time::sleep,
 };
 
-use crate::waiting_room::WaitingRoom;
+use crate::{routes::Endpoints, waiting_room::WaitingRoom};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
-const BODY_BYTES_MAX: usize = 32 << 20;
-
-type Endpoints = BTreeMap<ServiceName, Vec<Endpoint>>;
 
 pub struct Gateway {
     client: Client,

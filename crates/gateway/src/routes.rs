@@ -1,11 +1,14 @@
 //! What Traefik is told.
 
-use std::net::SocketAddr;
+use std::{collections::BTreeMap, net::SocketAddr};
 
 use serde_json::{Map, Value, json};
+use slotwise_api::Endpoint;
+use slotwise_model::ServiceName;
 
-use crate::{BODY_BYTES_MAX, Endpoints};
+pub type Endpoints = BTreeMap<ServiceName, Vec<Endpoint>>;
 
+pub const BODY_BYTES_MAX: usize = 32 << 20;
 /// No service has such a name, so no caller of the gateway reaches it.
 pub const PATH: &str = "/-/routes";
 

@@ -20,7 +20,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::{BODY_BYTES_MAX, Endpoints};
+use crate::routes::{BODY_BYTES_MAX, Endpoints};
 
 const WAIT_MAX: Duration = Duration::from_secs(15 * 60);
 const WAKE_INTERVAL: Duration = Duration::from_millis(250);

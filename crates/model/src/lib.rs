@@ -9,6 +9,7 @@ mod budget;
 mod changes;
 mod consumption;
 mod dependency;
+mod destinations;
 mod fault_class;
 mod gpus;
 mod health;
