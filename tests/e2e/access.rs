@@ -65,7 +65,7 @@ const ROUTES: &[(&str, &str, &str, &str)] = &[
     ("POST /v1/jobs/{id}/checkpoint", "/v1/jobs/1/checkpoint", r#"{"attempt": 1}"#, "ann admin"),
     ("POST /v1/jobs/{id}/requeue", "/v1/jobs/1/requeue", r#"{"attempt": 9}"#, "ann operator admin"),
     ("POST /v1/jobs", "/v1/jobs", r#"{"command": ["true"]}"#, "bob ann operator admin"),
-    ("POST /v1/jobs", "/v1/jobs", r#"{"command": ["true"], "budget": "team", "held": true}"#, "ann admin"),
+    ("POST /v1/jobs", "/v1/jobs", r#"{"command": ["true"], "budget": "team"}"#, "ann admin"),
     ("POST /v1/jobs/{id}/protect", "/v1/jobs/1/protect", r#"{"up_to": "1d"}"#, "operator admin"),
     ("POST /v1/jobs/preview", "/v1/jobs/preview", r#"{"command": ["true"], "budget": "team"}"#, "ann admin"),
     ("POST /v1/jobs/{id}/input", "/v1/jobs/1/input", r#"{"attempt": 1, "typist": 1, "number": 1, "rows": 0, "columns": 0, "bytes": []}"#, "ann"),
@@ -119,7 +119,7 @@ fn every_route_refuses_all_but_those_it_is_for() {
     let (ann, [api, _]) = (plane.user("ann"), plane.leaders_addresses());
     plane.apply(SETTINGS);
     let held = ann.hold("--pty");
-    ann.submit("--array 0 --after 1", "true");
+    ann.submit("--array 0 --start-time 1d", "true");
     let make = |flags: &str| plane.run(&format!("token create {flags}"));
     let [viewer, operator] = [("ann", "viewer"), ("operator", "operator")]
         .map(|(user, role)| make(&format!("{role} --user {user} --role {role}")));
