@@ -1,6 +1,11 @@
 //! Jobs in Docker, in an image made from this machine's own programs.
 
-use std::fs;
+use std::{
+    fs::{self, File},
+    io::{self, BufRead, BufReader},
+    net::TcpStream,
+    process::Stdio,
+};
 
 use crate::{
     isolation::{shared_node, shell, unix_user},
@@ -14,7 +19,7 @@ impl Image {
     fn build(tag: &str) -> Self {
         let name = format!("slotwise-test:{tag}-{}", std::process::id());
         shell(&format!(
-            r#"programs="/bin/sh $(for name in sleep cat id df head tail readlink; do type -P $name; done)"
+            r#"programs="/bin/sh $(for name in sleep cat id df head tail readlink perl; do type -P $name; done)"
             libraries=$(ldd $programs | grep -o '/[^ ]* (' | tr -d ' (' | sort -u)
             tar -ch $programs $libraries 2>/dev/null | docker import - {name}"#
         ));
@@ -124,4 +129,27 @@ fn a_step_runs_in_its_own_image_with_the_mounts_that_its_user_may_have() {
     bob.reaches(id, "succeeded");
     assert_eq!(bob.read("tasks"), "0 /work\n0 /work\n");
     assert!(image.containers().is_empty() && !shell("cat /proc/mounts").contains(&format!("-{id}.2-step")));
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn a_container_reads_its_submitters_input_and_has_its_own_ports_forwarded() {
+    let image = Image::build("inside");
+    let plane = shared_node("--allow-mount FOLDER");
+    let bob = unix_user(&plane, "nobody");
+    plane.write("input", "hello");
+    let mut cat = bob.command(&format!("run --image {} -- cat", image.0));
+    assert_eq!(cat.stdin(File::open(plane.path("input")).unwrap()).output().unwrap().stdout, b"hello");
+
+    let server = r#"perl -e 'socket(S, 2, 1, 0); bind(S, pack("SnC4x8", 2, 8888, 127, 0, 0, 1)); listen(S, 1);
+        syswrite(STDOUT, "up\n"); while (accept(C, S)) { syswrite(C, "inside"); close(C) }'"#;
+    let job = bob.submit(&format!("--image {}", image.0), server);
+    until("it listens", || !bob.run(&format!("logs {job}")).is_empty());
+    let mut forward = bob.command(&format!("port-forward {job} 0:8888")).stdout(Stdio::piped()).spawn().unwrap();
+    let address = BufReader::new(forward.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let heard = TcpStream::connect(address).and_then(io::read_to_string);
+    forward.kill().and_then(|()| forward.wait()).unwrap();
+    bob.run(&format!("cancel {job}"));
+    bob.reaches(job, "cancelled");
+    assert_eq!(heard.unwrap(), "inside");
 }
