@@ -144,7 +144,7 @@ fn a_container_reads_its_submitters_input_and_has_its_own_ports_forwarded() {
     let server = r#"perl -e 'socket(S, 2, 1, 0); bind(S, pack("SnC4x8", 2, 8888, 127, 0, 0, 1)); listen(S, 1);
         syswrite(STDOUT, "up\n"); while (accept(C, S)) { syswrite(C, "inside"); close(C) }'"#;
     let job = bob.submit(&format!("--image {}", image.0), server);
-    until("it listens", || !bob.run(&format!("logs {job}")).is_empty());
+    until("it listens", || bob.run(&format!("logs {job}")).ends_with("up\n"));
     let mut forward = bob.command(&format!("port-forward {job} 0:8888")).stdout(Stdio::piped()).spawn().unwrap();
     let address = BufReader::new(forward.stdout.take().unwrap()).lines().next().unwrap().unwrap();
     let heard = TcpStream::connect(address).and_then(io::read_to_string);
