@@ -110,8 +110,12 @@ pub struct Holding {
 
 impl Node {
     pub fn takes_work(&self) -> bool {
-        let is_fit = !self.health.cannot_launch && self.health.starting.is_none();
-        self.presence == Presence::Up && self.drain.is_none() && is_fit && !self.is_in_maintenance()
+        self.keeps_replicas() && self.health.starting.is_none()
+    }
+
+    /// An agent that is upgraded is starting for a moment, which is no reason to move what runs.
+    pub(crate) fn keeps_replicas(&self) -> bool {
+        self.presence == Presence::Up && self.drain.is_none() && !self.health.cannot_launch && !self.is_in_maintenance()
     }
 
     /// Its reports may be in a log that that release wrote, so they are judged by that release's rules.

@@ -94,6 +94,6 @@ impl State {
         let is_wanted =
             |service: &Service| revision == service.in_use().0 || (service.is_trying() && revision == service.revision);
         let mut ranks = job.current().into_iter().flat_map(|attempt| &attempt.ranks);
-        !self.service_of(job).is_some_and(is_wanted) || ranks.any(|rank| !self.nodes[&rank.block.node].takes_work())
+        !self.service_of(job).is_some_and(is_wanted) || ranks.any(|rank| !self.nodes[&rank.block.node].keeps_replicas())
     }
 }
