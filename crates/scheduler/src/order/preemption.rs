@@ -93,6 +93,11 @@ impl BudgetLead {
         }
     }
 
+    /// If not, no job of that budget with these points for brevity gives way on points.
+    pub fn might_outweigh(self, kind: &JobKind, brevity: i8) -> bool {
+        f64::from(kind.terms.brevity - brevity) + self.to_reclaim >= MARGIN
+    }
+
     fn over(self, victim: &Occupant) -> f64 {
         if f64::from(victim.gpus) <= self.spare_gpus { self.to_reclaim } else { self.to_swap }
     }

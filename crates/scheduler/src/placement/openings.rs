@@ -26,6 +26,8 @@ pub struct Openings {
     unfunded: Supply,
     /// Funded jobs that are past their protection, by ascending host.
     exposed: Vec<Exposed>,
+    /// For each budget, the points for brevity of its exposed jobs, each with its index there. The fewest come first.
+    by_budget: Vec<Vec<(i8, usize)>>,
     /// Thousands of groups share a few answers, each of which costs a walk of the exposed jobs.
     answers: BTreeMap<Asker, SmallVec<[Answer; 2]>>,
     /// When the youngest of the exposed jobs started.
@@ -114,8 +116,12 @@ impl Openings {
             exposed[first..].iter_mut().for_each(|exposed| exposed.unfunded = unheld | free);
         }
         let youngest_exposed = exposed.iter().map(|exposed| exposed.occupant.since).max();
-        let answers = BTreeMap::new();
-        Self { now, loose, unfunded, exposed, answers, youngest_exposed, widen_at }
+        let (mut by_budget, answers) = (vec![Vec::new(); draft.standings.rows().len()], BTreeMap::new());
+        for (index, Exposed { occupant, .. }) in exposed.iter().enumerate() {
+            by_budget[occupant.terms.budget].push((occupant.terms.brevity, index));
+        }
+        by_budget.iter_mut().for_each(|jobs| jobs.sort_unstable());
+        Self { now, loose, unfunded, exposed, by_budget, answers, youngest_exposed, widen_at }
     }
 
     pub fn loose_gpus(&self) -> u32 {
@@ -157,15 +163,23 @@ impl Openings {
     }
 
     fn answer(&mut self, draft: &Draft, kind: &JobKind, entry: QueueEntry, skips: bool) -> Answer {
-        let mut leads: SmallVec<[_; 32]> = SmallVec::from_elem(None, draft.standings.rows().len());
+        let lead_over = |theirs| BudgetLead::of(kind, theirs, &draft.standings, &draft.arrears);
+        let may_move = kind.shape.gpus >= MOVE_ONE_IN && self.loose.gpus >= kind.shape.total_gpus();
+        // Of other budgets, only points can decide, and they rule out most jobs unseen.
+        let mut within_reach = Vec::new();
+        for (theirs, jobs) in self.by_budget.iter().enumerate().filter(|(_, jobs)| !jobs.is_empty()) {
+            let (lead, has_other_rights) = (lead_over(theirs), skips || may_move || theirs == kind.terms.budget);
+            let reach = jobs.partition_point(|&(brevity, _)| has_other_rights || lead.might_outweigh(kind, brevity));
+            within_reach.extend(jobs[..reach].iter().map(|&(_, index)| (index, lead)));
+        }
+        within_reach.sort_unstable_by_key(|&(index, _)| index);
+
         let (mut supply, mut chance, mut from, mut until) = (self.unfunded, Chance::Common, Span::ZERO, Span::FOREVER);
-        for neighbours in self.exposed.chunk_by(|a, b| a.host == b.host) {
-            let (mut gained, has_room_to_move) =
-                (GpuSet::EMPTY, draft.has_room_to_move(&kind.shape, neighbours[0].host));
-            for Exposed { occupant, gpus, .. } in neighbours {
-                let theirs = occupant.terms.budget;
-                let budget_lead = *leads[theirs]
-                    .get_or_insert_with(|| BudgetLead::of(kind, theirs, &draft.standings, &draft.arrears));
+        for neighbours in within_reach.chunk_by(|a, b| self.exposed[a.0].host == self.exposed[b.0].host) {
+            let Exposed { host, unfunded, .. } = self.exposed[neighbours[0].0];
+            let (mut gained, has_room_to_move) = (GpuSet::EMPTY, may_move && draft.has_room_to_move(&kind.shape, host));
+            for &(index, budget_lead) in neighbours {
+                let Exposed { occupant, gpus, .. } = &self.exposed[index];
                 let (wait, earliest) = gives_way(
                     occupant,
                     kind,
@@ -182,7 +196,7 @@ impl Openings {
                     _ => (gained, chance) = (gained | *gpus, Chance::Own),
                 }
             }
-            supply.add(gained, gained | neighbours[0].unfunded);
+            supply.add(gained, gained | unfunded);
         }
         Answer { chance: supply.offers(chance, kind), from, until }
     }
