@@ -1,7 +1,7 @@
 //! Budgets and usage.
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use slotwise_model::{BudgetPath, BudgetSpec, ClusterName, Span, Timestamp, UserName};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -25,7 +25,15 @@ pub struct Budget {
     /// Of two siblings, the one with the lower number goes first.
     pub standing: f64,
     /// As `apply` takes it.
+    #[serde(serialize_with = "without_unset_service_cap")]
     pub spec: BudgetSpec,
+}
+
+/// The first release's command line, which is in use during an upgrade, refuses a spec with a key that it does not know.
+fn without_unset_service_cap<S: Serializer>(spec: &BudgetSpec, serializer: S) -> Result<S::Ok, S::Error> {
+    let mut json = serde_json::json!(spec);
+    json.as_object_mut().expect("a struct").retain(|key, value| key != "max_service_gpus" || !value.is_null());
+    json.serialize(serializer)
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
