@@ -146,7 +146,7 @@ impl Pass<'_> {
             standings: self.draft.standings.clone(),
         };
         let block = |host: usize, gpus| self.draft.block(host, gpus);
-        let funded = self.groups.heads().filter(|head| !head.kind.terms.scavenges && head.kind.shape.gpus > 0);
+        let funded = self.groups.heads().filter(|head| head.kind.is_laid_out());
         let line = self.in_order(funded, |_| false).take(PREDICTED_MAX).zip(0..);
         let weighed = line.map(|((kind, entry), place)| (kind, entry, 1.0 / (1.0 + f64::from(place) / HALF_WEIGHT_AT)));
         let layout = self.lay_out(&weighed.collect::<Vec<_>>(), Purpose::Predict);

@@ -116,6 +116,11 @@ impl JobKind {
         Self { class, user_number, terms, shape, user: job.owner.clone() }
     }
 
+    /// A layout over the horizon has only the funded jobs that take GPUs.
+    pub fn is_laid_out(&self) -> bool {
+        !self.terms.scavenges && self.shape.gpus > 0
+    }
+
     /// How long it can keep a service off its GPUs.
     pub fn lent_for(&self) -> Span {
         self.terms.firm() + self.terms.grace

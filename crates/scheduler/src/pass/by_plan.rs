@@ -26,7 +26,7 @@ const WEIGHTS: RangeInclusive<f64> = 0.01..=2.0;
 impl<'a> Pass<'a> {
     /// Starts what the layout starts now. The jobs that it puts off then leave the idle GPUs alone.
     pub fn start_by_plan(&mut self, queue: &Queue<'a>) {
-        let funded = || queue.heads().filter(|head| !head.kind.terms.scavenges && head.kind.shape.gpus > 0);
+        let funded = || queue.heads().filter(|head| head.kind.is_laid_out());
         if !self.has_choice(funded) {
             return;
         }

@@ -132,8 +132,7 @@ impl Openings {
     pub fn chance(&mut self, draft: &Draft, kind: &JobKind, entry: QueueEntry, skips: bool) -> Chance {
         if kind.terms.is_free() {
             // It can move other free jobs out of its way.
-            let is_scattered = kind.shape.gpus >= MOVE_ONE_IN && self.loose.gpus >= kind.shape.total_gpus();
-            let moves_at = if is_scattered { entry.since + MOVE_AFTER } else { Timestamp::NEVER };
+            let moves_at = if self.might_move_others(kind) { entry.since + MOVE_AFTER } else { Timestamp::NEVER };
             if moves_at <= self.now {
                 return self.unfunded.offers(Chance::Own, kind);
             }
@@ -162,9 +161,14 @@ impl Openings {
         chance
     }
 
+    /// Whether it is wide enough to move jobs out of its way, and enough GPUs of any type are loose for them.
+    fn might_move_others(&self, kind: &JobKind) -> bool {
+        kind.shape.gpus >= MOVE_ONE_IN && self.loose.gpus >= kind.shape.total_gpus()
+    }
+
     fn answer(&mut self, draft: &Draft, kind: &JobKind, entry: QueueEntry, skips: bool) -> Answer {
         let lead_over = |theirs| BudgetLead::of(kind, theirs, &draft.standings, &draft.arrears);
-        let may_move = kind.shape.gpus >= MOVE_ONE_IN && self.loose.gpus >= kind.shape.total_gpus();
+        let may_move = self.might_move_others(kind);
         // Of other budgets, only points can decide, and they rule out most jobs unseen.
         let mut within_reach = Vec::new();
         for (theirs, jobs) in self.by_budget.iter().enumerate().filter(|(_, jobs)| !jobs.is_empty()) {
