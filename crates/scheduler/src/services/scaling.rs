@@ -109,7 +109,8 @@ impl Scaler<'_, '_> {
     }
 
     fn grow(&mut self, target: &Target, members: &[Member]) {
-        let current = members.iter().filter(|member| !member.is_old).count() as u32;
+        let restarting = self.draft.inputs.state.replicas_about_to_restart(self.service);
+        let current = restarting + members.iter().filter(|member| !member.is_old).count() as u32;
         let old = members.iter().filter(|member| member.is_old && member.is_serving).count() as u32;
         let with_surge = target.at_least + target.at_least.div_ceil(SURGE_ONE_IN);
         let wanted = target.at_least.min(with_surge.saturating_sub(old).max(1)).saturating_sub(current);

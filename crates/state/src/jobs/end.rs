@@ -141,13 +141,14 @@ impl State {
         }
     }
 
-    /// A replica that died by itself is restarted on the same GPUs, which its service never lets go of.
+    /// A replica that died by itself is restarted on the same GPUs. A gang's ranks end one by one, so others may have taken
+    /// some of its GPUs meanwhile, and the planner then makes another.
     fn conclude_replica(&mut self, job: &Job, attempt: &Attempt, ended_at: Timestamp) {
-        let died = matches!(attempt.cause(), None | Some(StopCause::RankFailed { .. } | StopCause::CommandEnded));
+        let died = attempt.has_died();
         let (number, blocks) = (attempt.id.number, Vec::from_iter(attempt.ranks.iter().map(|rank| rank.block.clone())));
-
-        if died && number < REPLICA_ATTEMPTS_MAX && self.service_of(job).is_some() && !self.is_due_for_replacement(job)
-        {
+        let has_room = blocks.len() == 1 || self.check_room(&job.spec.shape, &blocks, &[]).is_ok();
+        let is_wanted = self.service_of(job).is_some() && !self.is_due_for_replacement(job);
+        if died && number < REPLICA_ATTEMPTS_MAX && is_wanted && has_room {
             self.requeue(attempt.id);
             let pause = Span::from_millis(REPLICA_RESTART_PAUSE.as_millis() << (number - 1));
             return self.claim(job.id, &blocks, &[], Some(self.now + pause));

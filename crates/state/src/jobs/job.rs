@@ -252,6 +252,11 @@ impl Attempt {
         }
     }
 
+    /// Of a service's replica: nobody asked it to end.
+    pub(crate) fn has_died(&self) -> bool {
+        matches!(self.cause(), None | Some(StopCause::RankFailed { .. } | StopCause::CommandEnded))
+    }
+
     pub(crate) fn has_exit(&self, exit: &Exit) -> bool {
         self.ranks.iter().any(|rank| rank.exit() == Some(exit))
     }

@@ -31,6 +31,13 @@ impl State {
         most.saturating_sub(staying.filter(|job| self.is_on_trial(job) == on_trial).count() as u32)
     }
 
+    /// Gangs that have lost a rank, and start again in place once their other ranks have gone.
+    pub fn replicas_about_to_restart(&self, service: &Service) -> u32 {
+        let has_died = |job: &&Job| job.current().is_some_and(|attempt| attempt.stop.is_some() && attempt.has_died());
+        let dying = self.replicas_of(service).filter(has_died);
+        dying.filter(|job| !self.is_due_for_replacement(job) && !self.is_on_trial(job)).count() as u32
+    }
+
     pub(crate) fn add_replica(
         &mut self,
         name: &ServiceName,
