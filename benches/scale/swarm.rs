@@ -94,7 +94,7 @@ impl Node {
             Dialer::anonymous(authority).unwrap().dial(leader, Purpose::Enrolment).await.unwrap().client();
         let name = parse(&format!("node-{number}"));
         let issued = porter.enrol(within(CALL_TIMEOUT), token.secret.clone(), name, key.public().clone(), spec.clone());
-        let dialer = Dialer::node(authority, &key, &issued.await.unwrap().unwrap().certificate).unwrap();
+        let dialer = issued.await.unwrap().unwrap().dialer(&key).unwrap();
         let (revision, attempts, changed) = Default::default();
         Self { number, spec, dialer, heartbeat: HEARTBEAT_INTERVAL.into(), revision, attempts, changed }
     }
@@ -157,6 +157,7 @@ impl Node {
             actor_restarts: 0,
             in_touch_for: Span::ZERO,
             full_disk: None,
+            trust: 0,
             version: env!("CARGO_PKG_VERSION").into(),
             report: Report { attempts: observed.collect(), ..Report::default() },
             sent_at: SystemTime::now().into(),

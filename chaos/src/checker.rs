@@ -3,6 +3,7 @@
 //! What happened comes from the jobs' own notes and the clients' records. What the control plane said is held against
 //! them, and never taken on trust. No rule asks that something be quick, so a slow machine changes no verdict.
 
+pub(crate) mod accounts;
 mod causes;
 #[cfg(test)]
 mod tests;

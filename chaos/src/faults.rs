@@ -17,6 +17,7 @@ use crate::{
     history::{Blow, now},
     network::{Impairment, Network, Way},
     preload::Preload,
+    replacement::{replace_authority, until_moved},
     scenario::{Direction, Fault, Kind, Target, Turn},
     traffic::{CLUSTERS, EAST, GPUS},
     witness::{Witness, demand, until, until_replicated},
@@ -45,7 +46,7 @@ impl<'a> Dealer<'a> {
     /// Each thing that it waits for may take `limit`.
     pub async fn deal(&self, turn: Turn<'_>, limit: Span) -> anyhow::Result<()> {
         let (fault, mut rng) = (turn.fault, Rng::with_seed(turn.seed));
-        let _one_wipe_at_a_time = if fault.kind == Kind::Wipe {
+        let _one_wipe_at_a_time = if matches!(fault.kind, Kind::Wipe | Kind::Move | Kind::NewAuthority) {
             let safe = demand("all replicas vote and are up to date", limit, self.until_wipe_is_safe()).await;
             Some(safe.context("between one wipe and the next")?)
         } else {
@@ -191,6 +192,17 @@ impl<'a> Dealer<'a> {
                 sleep(lasts).await;
                 self.undrain(&targets[0]).await?;
             }
+            Kind::Move => {
+                for name in targets {
+                    let down = sandbox.hold(name);
+                    sandbox.signal(name, Signal::KILL);
+                    self.wipe(name).await?;
+                    let address = sandbox.give_new_ports(name)?;
+                    drop(down);
+                    until_moved(&self.witness.client, &address).await?;
+                }
+            }
+            Kind::NewAuthority => replace_authority(sandbox, &self.witness.client).await?,
             Kind::Transfer => unreachable!("no scenario can name it"),
         }
         Ok(())
@@ -223,6 +235,8 @@ impl<'a> Dealer<'a> {
 fn end_of(kind: Kind) -> &'static str {
     match kind {
         Kind::Restart => "each target has a new process",
+        Kind::Move => "each target votes at its new address, and every agent has found it",
+        Kind::NewAuthority => "every replica and node has the new authority, and the old is retired",
         Kind::Wipe => "the replica's process has gone",
         Kind::FullDisk => "the order to undrain is acknowledged",
         Kind::GpuFault => "the orders to raise the XID and to undrain are acknowledged",

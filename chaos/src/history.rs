@@ -5,7 +5,7 @@ use std::{
     time::SystemTime,
 };
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use slotwise_api as api;
 use slotwise_local::stand_in::Execution;
 use slotwise_model::{JobId, JobState, Span, Timestamp};
@@ -29,6 +29,22 @@ pub struct History {
     pub settled: bool,
     /// What was demanded of the control plane in vain, and its processes' own failures.
     pub failures: Vec<String>,
+    /// Only of a run that has settled.
+    pub accounts: Option<Accounts>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Accounts {
+    pub exported: Vec<Exported>,
+    pub usage_gpu_hours: f64,
+}
+
+/// An attempt's line in the accounting export.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Exported {
+    pub job: JobId,
+    pub attempt: u32,
+    pub gpu_hours: f64,
 }
 
 impl History {

@@ -11,6 +11,7 @@ mod faults;
 pub mod history;
 mod network;
 pub mod preload;
+mod replacement;
 pub mod report;
 pub mod run;
 pub mod scenario;

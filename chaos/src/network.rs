@@ -29,6 +29,7 @@ pub struct Impairment {
     pub delay: Option<Duration>,
 }
 
+#[derive(Default)]
 pub struct Network {
     impairments: watch::Sender<Vec<Impairment>>,
     _relays: JoinSet<()>,

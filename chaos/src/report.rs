@@ -6,7 +6,7 @@ use serde::Serialize;
 use slotwise_model::{Span, Timestamp};
 
 use crate::{
-    checker::{PROMISES, Tally, check},
+    checker::{PROMISES, Tally, accounts::audit, check},
     history::{Blow, History},
     scenario::Kind,
 };
@@ -34,7 +34,7 @@ pub struct Report {
 
 #[derive(Debug, Serialize)]
 pub struct Check {
-    /// `promise-1` to `promise-6`, `progress` or `traffic`.
+    /// `promise-1` to `promise-6`, `progress`, `accounting` or `traffic`.
     pub name: String,
     pub claim: &'static str,
     pub outcome: Outcome,
@@ -84,6 +84,9 @@ impl Report {
         }
         let (claim, evidence) = ("Work goes on after the faults", format!("faults: {}", history.blows.len()));
         checks.push(Check::new("progress".into(), claim, evidence, Some(history.failures.clone())));
+        if let Some((evidence, faults)) = history.accounts.as_ref().map(|accounts| audit(history, accounts)) {
+            checks.push(Check::new("accounting".into(), "Each attempt is accounted for once", evidence, Some(faults)));
+        }
         if seed.is_some() {
             let Tally { processes, processes_finished, service_replicas, .. } = traffic;
             let evidence =

@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep};
 use crate::{
     checker::{FINISHED_MIN, REPEATS_MIN},
     faults::Dealer,
-    history::{History, now},
+    history::{Accounts, History, now},
     network::Network,
     preload::Preload,
     scenario::{Kind, Scenario, Turn},
@@ -32,7 +32,7 @@ const START_TIMEOUT: Span = Span::from_secs(5);
 /// On a slow machine the schedule falls behind. Past this, what is left of it is dropped.
 const OVERRUN_MAX: Span = Span::from_secs(3);
 /// Each may take all of the patience, and no job that should outlast the run may end meanwhile.
-const DEMANDS_IN_TURN: u32 = 8;
+const DEMANDS_IN_TURN: u32 = 9;
 
 /// Runs in `folder`, which has to be empty. Nothing comes of a run that `stop` cuts short.
 pub async fn run(
@@ -50,7 +50,9 @@ pub async fn run(
     };
     let mut sandbox = Sandbox::open(folder, layout)?;
     let folder = folder.canonicalize()?;
-    let (network, preload) = (Network::lay(&mut sandbox).await?, Preload::install(&folder)?);
+    let moves = scenario.faults.iter().any(|fault| fault.kind == Kind::Move);
+    let network = if moves { Network::default() } else { Network::lay(&mut sandbox).await? };
+    let preload = Preload::install(&folder)?;
     let needs_preload = scenario.faults.iter().any(|fault| matches!(fault.kind, Kind::FullDisk | Kind::ClockSkew));
     sandbox.environment.extend(needs_preload.then(|| preload.environment()).into_iter().flatten());
     // So that a replica which was away has to catch up from a snapshot.
@@ -65,7 +67,10 @@ pub async fn run(
     let witness = Witness::new(Client::new(config)?, history);
     let turns = scenario.schedule(seed);
     let busy: i64 = turns.iter().map(|turn| (turn.gap + turn.lasts).as_millis()).sum();
+    // A replacement takes as long as it takes.
+    let replacements = scenario.faults.iter().filter(|fault| matches!(fault.kind, Kind::Move | Kind::NewAuthority));
     let planned = Span::from_millis(busy / i64::from(scenario.at_once)) + OVERRUN_MAX;
+    let planned = replacements.fold(planned, |sum, _| sum + scenario.patience);
     let longest = turns.iter().map(|turn| turn.gap + turn.lasts).max().unwrap_or_default();
     // The last fault may be a wipe that has to wait for another.
     let dealing = planned + longest + longest;
@@ -137,7 +142,8 @@ impl Play<'_> {
             Err(error) = self.traffic.flow(self.seed) => Err(error.context("a client was refused"))?,
             done = under_load => done?,
         }
-        demand("every job has ended, and every GPU is free", patience, self.wind_down()).await
+        demand("every job has ended, and every GPU is free", patience, self.wind_down()).await?;
+        demand("the accounts can be read", patience, self.read_accounts()).await
     }
 
     async fn warm_up(&self) -> anyhow::Result<()> {
@@ -221,6 +227,22 @@ impl Play<'_> {
             Ok(jobs.is_empty() && nodes.iter().all(|node| node.jobs.is_empty()))
         })
         .await
+    }
+
+    async fn read_accounts(&self) -> anyhow::Result<()> {
+        let (client, mut exported, mut after) = (&self.witness.client, Vec::new(), 0);
+        let usage_gpu_hours = client.get::<api::Usage>("usage").await?.rows.iter().map(|row| row.gpu_hours).sum();
+        while let page @ [_, ..] = &client.accounting(after).await?[..] {
+            for record in serde_json::Deserializer::from_slice(page).into_iter::<serde_json::Value>() {
+                let record = record?;
+                after = record["number"].as_u64().context("a record has no number")?;
+                if record["kind"] == "attempt" {
+                    exported.push(serde_json::from_value(record)?);
+                }
+            }
+        }
+        self.witness.history.borrow_mut().accounts = Some(Accounts { exported, usage_gpu_hours });
+        Ok(())
     }
 
     async fn collect(&self) -> anyhow::Result<()> {

@@ -12,7 +12,7 @@ macro_rules! built_in {
     ($($name:literal),+) => { [$(($name, include_str!(concat!("../scenarios/", $name, ".toml")))),+] };
 }
 
-pub const BUILT_IN: [(&str, &str); 12] = built_in![
+pub const BUILT_IN: [(&str, &str); 13] = built_in![
     "leader-kill",
     "quorum-loss",
     "partition",
@@ -24,6 +24,7 @@ pub const BUILT_IN: [(&str, &str); 12] = built_in![
     "disk",
     "clock-skew",
     "rolling-restart",
+    "replacement",
     "everything"
 ];
 
@@ -94,6 +95,8 @@ pub enum Kind {
     Wipe,
     ClockSkew,
     GpuFault,
+    Move,
+    NewAuthority,
     /// Only a drill does this.
     #[serde(skip_deserializing)]
     Transfer,
@@ -146,12 +149,19 @@ impl Scenario {
     fn read(document: &Document) -> Result<Self, FileError> {
         let scenario: Self = document.parse()?;
         let second = Span::from_secs(1);
+        let moves = scenario.faults.iter().any(|fault| fault.kind == Kind::Move);
+        let is_on_network = scenario.faults.iter().any(|fault| fault.kind.is_on_network());
         let rules = [
             (scenario.duration <= DURATION_MAX, "duration", "give at most 4h"),
             ((1..=8).contains(&scenario.at_once), "at_once", "give 1 to 8"),
             (scenario.gap <= LASTS_MAX, "gap", "give at most 10m"),
             (scenario.lost_after >= second, "lost_after", "give at least 1s, or `never`"),
             ((second..=LASTS_MAX).contains(&scenario.patience), "patience", "give 1s to 10m"),
+            (
+                !(moves && is_on_network),
+                "faults",
+                "a replica that moves leaves the simulated network: use two scenarios",
+            ),
             ((1..=FAULTS_MAX).contains(&scenario.faults.len()), "faults", "list 1 to 100 faults"),
         ];
         if let Some((_, field, cure)) = rules.into_iter().find(|(holds, ..)| !holds) {
@@ -199,6 +209,12 @@ impl Fault {
                 "on",
                 "the promises hold while most replicas keep their disks: wipe the leader or one follower",
             ),
+            (
+                *kind != Kind::Move || matches!(on[..], [Target::Leader | Target::Follower | Target::Replicas]),
+                "on",
+                "move the leader, a follower or all replicas",
+            ),
+            (*kind != Kind::NewAuthority || on[..] == [Target::Replicas], "on", r#"an authority is on ["replicas"]"#),
             (*kind != Kind::GpuFault || on[..] == [Target::Node], "on", r#"a GPU fault is on ["node"]"#),
             (within(lasts, LASTS_MAX), "lasts", "give 10ms to 10m"),
             (from.is_none() || on_network, "from", "it is only for a partition or a delay"),

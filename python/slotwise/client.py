@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import time
 import uuid
 import warnings
@@ -18,6 +19,13 @@ ENDED = ("succeeded", "failed", "cancelled", "preempted", "timed-out")
 # Inside a job, these describe that job, and not the one that it submits.
 OWN_JOB_PREFIXES = ("SLOTWISE_JOB_", "SLOTWISE_ATTEMPT", "SLOTWISE_ARRAY_", "SLOTWISE_RESTART", "SLOTWISE_SERVICE")
 OWN_JOB_PREFIXES_OF_OTHERS = ("PET_", "NODE_RANK", "MASTER_", "TORCH_ELASTIC_SHUTDOWN", "SLURM_")
+
+
+def own_umask() -> str:
+    """Setting it, which is the other way to read it, would disturb other threads."""
+    status = Path("/proc/self/status")
+    found = re.search(r"^Umask:\s*(\d+)", status.read_text(), re.MULTILINE) if status.exists() else None
+    return found[1] if found else ""
 
 
 class Client:
@@ -40,6 +48,7 @@ class Client:
         """It runs in this folder, with this process's variables and those of `env`. Returns its id."""
         stale = OWN_JOB_PREFIXES + OWN_JOB_PREFIXES_OF_OTHERS if "SLOTWISE_JOB_ID" in os.environ else ()
         env = {name: value for name, value in os.environ.items() if not name.startswith(stale)}
+        env["SLOTWISE_UMASK"] = own_umask()
         job = {"command": command, "folder": os.getcwd(), **options, "env": env | options.get("env", {})}
         submitted = self.post("jobs", job)
         for warning in submitted["warnings"]:

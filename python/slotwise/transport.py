@@ -1,8 +1,10 @@
 """Finding the control plane, and making one call through a failover."""
 
+import contextlib
 import http.client
 import json
 import os
+import re
 import socket
 import ssl
 import time
@@ -40,7 +42,18 @@ def find_config(path: str | Path | None) -> dict[str, Any]:
         return dict(job["session"])
     if not file.exists():
         raise FileNotFoundError(f"there is no {file}: run `slotwise login`, or set SLOTWISE_CONFIG to a client.toml")
-    return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    config = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    return config | learnt_since(file, config) | {"source": file}
+
+
+def learnt_since(file: Path, config: dict[str, Any]) -> dict[str, Any]:
+    """What leaders have told the command line of moved replicas and a new authority."""
+    with contextlib.suppress(OSError, ValueError, KeyError):
+        learnt = json.loads(Path(f"{file}.learnt").read_text())
+        hosts = [[url.split("://")[-1] for url in urls] for urls in (learnt["configured_replicas"], config["replicas"])]
+        if hosts[0] == hosts[1] and learnt["configured_authority"] == config.get("authority"):
+            return {"replicas": learnt["replicas"], "authority": learnt["authority"]}
+    return {}
 
 
 class Transport:
@@ -65,10 +78,16 @@ class Transport:
             except (OSError, http.client.HTTPException) as error:
                 status, problem = 503, f"{replica}: {error}"
             if status == 200:
+                listed = headers.get("slotwise-replicas", "").split(",")
+                if replica in listed:
+                    self.config["replicas"], self.leader = listed, listed.index(replica)
                 return headers, answer
             if status == 401 and self.config.get("login") and not has_renewed:
                 has_renewed = True
                 self.log_in()
+            elif status == 401 and self.config.get("refresh_token") and not has_renewed:
+                has_renewed = True
+                self.refresh(left)
             elif status == 429:
                 time.sleep(1)
             elif status in (307, 503):
@@ -100,6 +119,16 @@ class Transport:
             return response.status, response.headers, response.read()
         finally:
             connection.close()
+
+    def refresh(self, timeout: float) -> None:
+        old = self.config["refresh_token"]
+        stranger = Transport(self.config | {"refresh_token": None})
+        answer = json.loads(stranger.call("POST", "sign-on/renew", {"refresh_token": old}, timeout)[1])
+        self.config |= {"token": answer["session"]["token"], "refresh_token": answer["refresh_token"] or old}
+        # A provider may take each refresh token only once.
+        if self.config["refresh_token"] != old and (file := self.config.get("source")):
+            line = f"refresh_token = {json.dumps(self.config['refresh_token'])}"
+            file.write_text(re.sub(r"(?m)^refresh_token *=.*", lambda _: line, file.read_text()))
 
     def log_in(self) -> None:
         with socket.socket(socket.AF_UNIX) as agent:

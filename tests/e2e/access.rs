@@ -18,7 +18,7 @@ use crate::{
 
 /// Job 1, array 2, the budget and the tokens below are ann's, and the service is the admin's.
 const SETTINGS: &str = r#"
-budgets = [{ name = "team", share = 1, members = ["ann"], managers = ["ann"] }, { name = "team/sub", share = 1 }]
+budgets = [{ name = "team", share = 1, members = ["ann"], managers = ["ann"] }, { name = "team/sub", share = 1 }, { name = "team/old", share = 1 }]
 services = [{ name = "chat", command = ["true"], min_replicas = 0, max_replicas = 1 }]"#;
 const CALLERS: [&str; 5] = ["viewer", "ann", "bob", "operator", "admin"];
 const ANYONE: &str = "anyone";
@@ -42,6 +42,18 @@ const ROUTES: &[(&str, &str, &str, &str)] = &[
     ("GET /v1/me", "/v1/me", "", READERS),
     ("GET /v1/tokens", "/v1/tokens", "", READERS),
     ("GET /v1/audit", "/v1/audit", "", READERS),
+    ("GET /v1/authority", "/v1/authority", "", READERS),
+    ("GET /v1/sign-on", "/v1/sign-on", "", ANYONE),
+    ("POST /v1/sign-on/begin", "/v1/sign-on/begin", r#"{"redirect_uri": "http://127.0.0.1:7499/"}"#, ANYONE),
+    ("POST /v1/sign-on/finish", "/v1/sign-on/finish", r#"{"redirect_uri": "http://127.0.0.1:7499/", "code": "a", "nonce": "b", "verifier": "c"}"#, ANYONE),
+    ("POST /v1/sign-on/renew", "/v1/sign-on/renew", r#"{"refresh_token": "a"}"#, ANYONE),
+    ("GET /v1/users", "/v1/users", "", READERS),
+    ("GET /v1/groups", "/v1/groups", "", READERS),
+    ("GET /v1/accounting", "/v1/accounting", "", READERS),
+    ("POST /v1/access/resume", "/v1/access/resume", "", "admin"),
+    ("POST /v1/users/{name}/disable", "/v1/users/cy/disable", r#"{"reason": "left"}"#, "admin"),
+    ("POST /v1/users/{name}/enable", "/v1/users/cy/enable", "", "admin"),
+    ("POST /v1/budget-moves", "/v1/budget-moves", r#"{"from": "team/old", "to": "team/new"}"#, "ann admin"),
     ("GET /v1/catalog", "/v1/catalog", "", READERS),
     ("GET /v1/nodes", "/v1/nodes", "", READERS),
     ("GET /v1/jobs", "/v1/jobs", "", READERS),
@@ -77,6 +89,7 @@ const ROUTES: &[(&str, &str, &str, &str)] = &[
     ("POST /v1/jobs/release", "/v1/jobs/release", r#"{"jobs": [2]}"#, "ann operator admin"),
     ("POST /v1/jobs/prioritize", "/v1/jobs/prioritize", r#"{"jobs": [2], "priority": 9}"#, "ann operator admin"),
     ("POST /v1/jobs/{id}/update", "/v1/jobs/2/update", r#"{"priority": 8}"#, "ann operator admin"),
+    ("POST /v1/jobs/kill", "/v1/jobs/kill", r#"{"jobs": [1]}"#, "ann operator admin"),
     ("POST /v1/jobs/cancel", "/v1/jobs/cancel", r#"{"jobs": [1, 2]}"#, "ann operator admin"),
     ("POST /v1/jobs/{id}/retry", "/v1/jobs/2/retry", "{}", "ann admin"),
     ("POST /v1/tokens", "/v1/tokens", r#"{"name": "new", "user": "ann"}"#, "admin"),
@@ -141,7 +154,9 @@ fn every_route_refuses_all_but_those_it_is_for() {
             assert_eq!(call(row, token_of(caller)).0, 403, "{caller}: {row:?}");
         }
     }
-    assert_eq!(plane.list("audit"), trail);
+    let since = &plane.list("audit")[trail.len()..];
+    assert!(since.iter().all(|change| change["field"] == "refused"), "{since:#?}");
+    assert!(["bob", "operator"].iter().all(|user| since.iter().any(|change| change["by"] == *user)));
     assert_eq!(ann.list("token list").len(), 2);
     assert!(crate::user::is_alive(held.1));
 
@@ -152,6 +167,10 @@ fn every_route_refuses_all_but_those_it_is_for() {
         // The only replica leads already, and cannot be removed.
         if row.1.starts_with("/v1/replicas") {
             assert_eq!(status, if row.0.starts_with("DELETE") { 409 } else { 200 }, "{row:?}: {answer}");
+            continue;
+        }
+        if row.1.starts_with("/v1/sign-on/") {
+            assert!(answer.contains("no single sign-on"), "{row:?}: {answer}");
             continue;
         }
         assert_eq!(status, 200, "{row:?}: {answer}");
@@ -199,6 +218,7 @@ async fn call_each(dialer: &Dialer, address: &str, key: &NodeKey) -> Vec<(&'stat
         actor_restarts: 0,
         in_touch_for: Span::ZERO,
         full_disk: None,
+        trust: 0,
         version: String::new(),
         report: Report { attempts: vec![(AttemptId { job: JobId(1), number: 1 }, ended)], ..Report::default() },
         sent_at: Timestamp::EPOCH,
@@ -207,6 +227,7 @@ async fn call_each(dialer: &Dialer, address: &str, key: &NodeKey) -> Vec<(&'stat
         activity: Vec::new(),
     };
     let assigned = leader.assignments(within(PATIENCE), None).await.unwrap();
+    let directory = leader.directory(within(PATIENCE)).await.unwrap();
     vec![
         ("Join", leader.join(within(PATIENCE), node_spec(0)).await.unwrap()),
         ("Report", leader.report(within(PATIENCE), heartbeat).await.unwrap().map(drop)),
@@ -217,6 +238,8 @@ async fn call_each(dialer: &Dialer, address: &str, key: &NodeKey) -> Vec<(&'stat
         ("Renew", leader.renew(within(PATIENCE), key.public().clone()).await.unwrap().map(drop)),
         ("LogIn", leader.log_in(within(PATIENCE), parse("root"), BTreeSet::new()).await.unwrap().map(drop)),
         ("Adopt", leader.adopt(within(PATIENCE), Vec::new()).await.unwrap()),
+        ("Directory", if directory.is_ok_and(|it| !it.rpc.is_empty()) { Ok(()) } else { Err(Declined::NotLeader) }),
+        ("Accounts", leader.accounts(within(PATIENCE), Vec::new()).await.unwrap().map(drop)),
     ]
 }
 
@@ -227,14 +250,12 @@ fn every_rpc_refuses_all_but_those_it_is_for() {
     let (ours, foreign) = (authority_of(&plane), Arc::new(Authority::generate().unwrap()));
     let (key, life) = (NodeKey::generate().unwrap(), Duration::from_secs(600));
     let node = |signer: &Authority, name, life| {
-        Dialer::node(ours.certificate(), &key, &signer.certify_node(&parse(name), key.public(), life).unwrap()).unwrap()
+        let own = signer.certify_node(&parse(name), key.public(), life).unwrap();
+        Dialer::node(&ours.trusted(), key.with(&own, &[]).unwrap()).unwrap()
     };
     let replica = |signer: &Arc<Authority>| {
-        Dialer::replica(
-            ours.certificate(),
-            RenewingCertificate::from_authority(signer.clone(), Vec::new(), life).unwrap(),
-        )
-        .unwrap()
+        Dialer::replica(&ours.trusted(), RenewingCertificate::from_authority(signer.clone(), Vec::new(), life).unwrap())
+            .unwrap()
     };
     let gets_in = |dialer: &Dialer, purpose| block_on(dialer.dial(&rpc, purpose)).is_ok();
     let expired = node(&ours, "rogue", Duration::ZERO);
@@ -275,7 +296,7 @@ fn every_rpc_refuses_all_but_those_it_is_for() {
     }
 
     let issued = block_on(enrol(&ours, &rpc, &good, "rogue", &key)).unwrap();
-    let rogue = Dialer::node(&issued.authority, &key, &issued.certificate).unwrap();
+    let rogue = issued.dialer(&key).unwrap();
     let refused = |dialer, key| -> Vec<_> {
         let answers = block_on(call_each(dialer, &rpc, key));
         assert_eq!(
@@ -286,7 +307,7 @@ fn every_rpc_refuses_all_but_those_it_is_for() {
         answers.into_iter().filter(|(_, answer)| answer.is_err()).map(|(method, _)| method).collect()
     };
     let (other_key, impostor) = (NodeKey::generate().unwrap(), node(&ours, "node-1", life));
-    assert_eq!(refused(&rogue, &key), ["LogIn"]);
+    assert_eq!(refused(&rogue, &key), ["LogIn", "Accounts"]);
     plane.run("node vouch rogue");
     assert_eq!(refused(&rogue, &other_key), ["Renew"]);
     assert_eq!(refused(&impostor, &key), methods::<ControlRequest>());

@@ -74,8 +74,10 @@ fn oversized_truncated_garbled_and_stalled_requests_and_frames_are_refused() {
     frames.extend((0..20).map(|seed| frame(64, &noise(seed, 64))));
     let secured = frames.iter().enumerate().flat_map(|(n, frame)| {
         let own = authority.certify_node(&format!("rogue-{n}").parse().unwrap(), key.public(), 10 * PATIENCE).unwrap();
-        let (node, anonymous) =
-            (Dialer::node(authority.certificate(), &key, &own), Dialer::anonymous(authority.certificate()));
+        let (node, anonymous) = (
+            Dialer::node(&authority.trusted(), key.with(&own, &[]).unwrap()),
+            Dialer::anonymous(authority.certificate()),
+        );
         [(node.unwrap(), Purpose::Control, frame), (anonymous.unwrap(), Purpose::Enrolment, frame)]
     });
     let secured = secured.map(async |(dialer, purpose, frame)| {

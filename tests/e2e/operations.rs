@@ -180,7 +180,7 @@ fn a_silent_nodes_job_is_requeued_only_once_its_fence_has_succeeded() {
 
     until("the failure shows", || plane.node(&node)["fence_failure"].as_str().is_some_and(|why| why.contains("BMC")));
     assert!(plane.job(id)["attempt"] == 1 && plane.node(&node)["state"] == "silent" && is_alive(pid));
-    assert!(ailments(&plane).0.contains("fences work"));
+    assert!(ailments(&plane).0.contains("each replica has a fence hook, and none has failed"));
 
     plane.write("pid", &pid.to_string());
     plane.started(id, 2);

@@ -14,7 +14,7 @@ fn restore(plane: &mut Plane, aside: &str) {
         plane.kill(name);
         fs::rename(plane.path(name), plane.path(aside).join(name)).unwrap();
     }
-    plane.run("restore backup --name replica-2 --dir replica-2");
+    plane.run("restore backup --name replica-2 --dir replica-2 --keep-access");
     plane.start_replicas();
 }
 

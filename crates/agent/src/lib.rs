@@ -57,6 +57,7 @@ fn what_an_agent_stores_has_the_recorded_layout_and_a_place_for_all_that_earlier
         Journal,
         Cards,
         Registration,
+        uplink::replicas::Learnt,
         Intent,
         Ending,
     ));

@@ -1,6 +1,6 @@
 //! Starting an agent: its actors, and what each of them is given.
 
-use std::{convert::Infallible, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, convert::Infallible, path::PathBuf, sync::Arc, time::Duration};
 
 use slotwise_actors::{Mailbox, Tree};
 use slotwise_certificates::JoinToken;
@@ -27,10 +27,10 @@ use crate::{
     node::actor::{NodeActor, NodeHandles},
     shim::{
         cgroups::{Cgroups, Controller},
-        spare::Spare,
+        forker::Forker,
     },
     stop_every_job,
-    uplink::{certificate::NodeCertificate, login, session::Uplink},
+    uplink::{certificate::NodeCertificate, login, replicas::Replicas, session::Uplink},
 };
 
 const REVOKED_GRACE: Duration = Duration::from_secs(10);
@@ -38,7 +38,7 @@ const REVOKED_GRACE: Duration = Duration::from_secs(10);
 pub struct Settings {
     pub folder: PathBuf,
     pub name: NodeName,
-    /// The RPC address of every replica.
+    /// The RPC addresses of replicas. It learns of others from them.
     pub replicas: Vec<String>,
     pub token: Option<JoinToken>,
     pub login_socket: Option<PathBuf>,
@@ -93,11 +93,10 @@ async fn work(settings: Settings) -> Result<Infallible, AgentError> {
         config: config.clone(),
         devices,
         cgroups,
-        spare: Spare::default(),
+        forker: Forker::start(),
         program: std::env::current_exe().map_err(|cause| AgentError::Folder { path: "/proc".into(), cause })?,
         aliases: settings.aliases.clone(),
     });
-    launcher.spare.replace();
 
     let (tree, node, status) = (Tree::root(), Mailbox::default(), watch::Sender::new(None));
     let handles = NodeHandles {
@@ -133,19 +132,21 @@ async fn work(settings: Settings) -> Result<Infallible, AgentError> {
         (Arc::new(listener), folder.clone(), touch.clone(), certificate.public_key().agent()),
         step_port::serve,
     ));
-    actors.push(tree.spawn_loop("output-pruner", (folder, config.clone()), output_pruner::run));
+    actors.push(tree.spawn_loop("output-pruner", (folder.clone(), config.clone()), output_pruner::run));
 
     let (leader, heartbeat, (fatal, mut failures)) =
         (watch::Sender::new(None), watch::Sender::new(HEARTBEAT_INTERVAL), mpsc::channel(1));
     if let Some(path) = settings.login_socket {
         let listener = login::listen(&path).map_err(|cause| AgentError::Folder { path, cause })?;
         actors.push(tree.spawn_loop("login-socket", (Arc::new(listener), leader.subscribe()), login::serve));
+        actors.push(tree.spawn_loop("accounts", leader.subscribe(), login::report_accounts));
     }
-    let status = status.subscribe();
+    let (status, replicas) = (status.subscribe(), Arc::new(Replicas::open(folder, settings.replicas)));
     let uplink = Uplink {
         address: String::new(),
         spec,
         certificate,
+        replicas: replicas.clone(),
         outputs,
         node,
         status,
@@ -157,10 +158,19 @@ async fn work(settings: Settings) -> Result<Infallible, AgentError> {
         tree: tree.clone(),
         fatal,
     };
-    for address in settings.replicas {
-        actors.push(tree.spawn_loop(format!("uplink {address}"), Uplink { address, ..uplink.clone() }, Uplink::run));
+    let (mut uplinks, mut moves) = (BTreeMap::new(), replicas.learnt.subscribe());
+    loop {
+        let addresses = replicas.addresses();
+        uplinks.retain(|address, _| addresses.contains(address));
+        for address in addresses {
+            let (name, uplink) = (format!("uplink {address}"), Uplink { address: address.clone(), ..uplink.clone() });
+            uplinks.entry(address).or_insert_with(|| tree.spawn_loop(name, uplink, Uplink::run));
+        }
+        tokio::select! {
+            Some(failure) = failures.recv() => return Err(failure),
+            _ = moves.changed() => {}
+        }
     }
-    Err(failures.recv().await.expect("this holds a sender"))
 }
 
 fn running_attempts(folder: &AgentFolder) -> std::io::Result<Vec<Intent>> {

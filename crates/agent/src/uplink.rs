@@ -3,4 +3,5 @@
 pub(crate) mod certificate;
 pub(crate) mod login;
 pub(crate) mod orphans;
+pub(crate) mod replicas;
 pub(crate) mod session;

@@ -25,21 +25,29 @@ pub struct Budget {
     /// Of two siblings, the one with the lower number goes first.
     pub standing: f64,
     /// As `apply` takes it.
-    #[serde(serialize_with = "without_unset_service_cap")]
+    #[serde(serialize_with = "without_unset_new_keys")]
     pub spec: BudgetSpec,
 }
 
 /// The first release's command line, which is in use during an upgrade, refuses a spec with a key that it does not know.
-fn without_unset_service_cap<S: Serializer>(spec: &BudgetSpec, serializer: S) -> Result<S::Ok, S::Error> {
+fn without_unset_new_keys<S: Serializer>(spec: &BudgetSpec, serializer: S) -> Result<S::Ok, S::Error> {
     let mut json = serde_json::json!(spec);
-    json.as_object_mut().expect("a struct").retain(|key, value| key != "max_service_gpus" || !value.is_null());
+    let is_new = |key: &str| ["max_service_gpus", "max_gpus", "closed"].contains(&key);
+    json.as_object_mut().expect("a struct").retain(|key, value| key != "clear" && !(is_new(key) && value.is_null()));
     json.serialize(serializer)
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct BudgetMove {
+    pub from: BudgetPath,
+    pub to: BudgetPath,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct UsageQuery {
-    /// Both are moved out to whole hours. Unset, they are the look-back window.
+    /// Both are moved out to whole hours. Unset, they are the look-back window, moved out to a whole period.
     pub from: Option<Timestamp>,
     pub to: Option<Timestamp>,
     /// Unset, the whole is one period.
@@ -72,7 +80,7 @@ pub struct UsageRow {
     pub budget: Option<BudgetPath>,
     pub user: UserName,
     pub gpu_hours: f64,
-    /// Weighted by GPU type. Free time is not charged.
+    /// Weighted by GPU type, and with the GPUs that its jobs stranded. Free time is not charged.
     pub charged_gpu_hours: f64,
     pub free_gpu_hours: f64,
     /// Held, less restarts and work that was lost.

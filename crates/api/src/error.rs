@@ -24,6 +24,8 @@ pub enum ErrorCode {
     NodeUnreachable,
     UnknownToken,
     ExpiredToken,
+    AccessDenied,
+    ProviderFailed,
     NeedsRole,
     NotOwner,
     NotMember,

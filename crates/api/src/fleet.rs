@@ -38,6 +38,9 @@ pub struct Status {
     pub epoch: u32,
     pub backed_up_at: Option<Timestamp>,
     pub jobs_held_by_restore: usize,
+    /// After a restore, until an admin lets tokens and logins in again.
+    #[serde(default)]
+    pub access_suspended: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -110,6 +113,8 @@ pub struct Node {
     /// Of its agent's actors, since that started.
     #[serde(default)]
     pub actor_restarts: u64,
+    /// The fingerprint of the authorities that it trusts.
+    pub authority: Option<String>,
     /// Whether users may log in there.
     pub vouches: bool,
     /// How far its clock is ahead of the control plane's.

@@ -57,13 +57,13 @@ pub struct NewJob {
     /// [default: the program's]
     #[cfg_attr(feature = "clap", arg(long))]
     pub name: Option<String>,
-    /// Who pays. Where budgets exist, a job with none is free and unprotected
+    /// Who pays. Where budgets exist, a job with none is free and unprotected [default: yours, if you have just one]
     #[cfg_attr(feature = "clap", arg(long, value_name = "NAME"))]
     pub budget: Option<BudgetPath>,
     /// From 1 to 10; higher goes first within its budget [default: 5]
     #[cfg_attr(feature = "clap", arg(long, value_name = "N"))]
     pub priority: Option<Priority>,
-    /// Of each attempt, like 90s, 2h or 14d. A job with one can start sooner [default: none]
+    /// Of each attempt, like 90s, 2h or 14d. A job with one can start sooner [default: the site's]
     #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION"))]
     pub time_limit: Option<Span>,
     /// How long each attempt is safe from preemption; 0 is free of charge [default: all of it]

@@ -13,6 +13,7 @@ mod operations;
 mod queue;
 mod services;
 mod shown_options;
+mod sign_on;
 mod timeline;
 
 use schemars::JsonSchema;
@@ -20,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     access::*, budgets::*, error::*, fleet::*, job_options::*, jobs::*, operations::*, queue::*, services::*,
-    shown_options::*, timeline::*,
+    shown_options::*, sign_on::*, timeline::*,
 };
 
 /// The body of a success that has nothing to say.

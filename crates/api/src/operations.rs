@@ -26,6 +26,9 @@ pub struct Health {
     /// Since it started.
     #[serde(default)]
     pub actor_restarts: u64,
+    /// The fingerprint of the authorities that it trusts.
+    #[serde(default)]
+    pub authority: String,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

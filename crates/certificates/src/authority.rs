@@ -18,12 +18,20 @@ use rustls::{
     sign::CertifiedKey,
 };
 use serde::{Deserialize, Serialize};
-use slotwise_model::{AgentId, Digest, NodeName, Token};
+use slotwise_model::{AgentId, Digest, NodeName};
+
+use crate::{Secret, Secrets};
 
 /// The name that a replica's certificate is checked against, whichever address it was reached at.
 pub const REPLICA_HOST: &str = "replica.slotwise.internal";
 /// A certificate is good from this long before it was made, so that a clock that is behind does not refuse it.
 const BACKDATED: Duration = Duration::from_secs(24 * 3600);
+/// A client that has missed more replacements than this needs the new certificate.
+const CHAIN_MAX: usize = 3;
+/// The further blocks of an authority's file.
+const PREVIOUS: &str = "SLOTWISE PREVIOUS AUTHORITY";
+const LINK: &str = "SLOTWISE CHAIN";
+const SECRET: &str = "SLOTWISE OLD SECRET";
 
 /// Whom a certificate was given to.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -56,14 +64,45 @@ pub struct Certificate(#[serde(with = "serde_bytes")] pub Vec<u8>);
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
     certificate: Certificate,
+    /// The one that it is replacing, which is trusted too until every replica and node has this one.
+    previous: Option<Certificate>,
+    /// Each authority's key as certified by the one before it, newest first. By these, whoever knows only an earlier
+    /// authority can still tell a replica, and learn of this one from it.
+    chain: Vec<Certificate>,
+    secrets: Secrets,
+}
+
+/// Tells one list of trusted authorities from another.
+pub fn fingerprint(trusted: &[Certificate]) -> u128 {
+    Digest::of(trusted.iter().map(|certificate| &certificate.0)).half()
 }
 
 impl Authority {
     pub fn generate() -> io::Result<Self> {
         let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(io::Error::other)?;
-        let params = own_params(&key);
-        let certificate = Certificate(params.self_signed(&key).map_err(io::Error::other)?.der().to_vec());
-        Ok(Self { issuer: Issuer::new(params, key), certificate })
+        let certificate = Certificate(own_params(&key).self_signed(&key).map_err(io::Error::other)?.der().to_vec());
+        Ok(Self::new(key, certificate))
+    }
+
+    fn new(key: KeyPair, certificate: Certificate) -> Self {
+        let secrets = Secrets(vec![Secret::new(Digest::of([key.serialized_der(), b"secret"]).as_bytes())]);
+        Self { issuer: Issuer::new(own_params(&key), key), certificate, previous: None, chain: Vec::new(), secrets }
+    }
+
+    /// A new one, which trusts this one too. This one's key is not kept.
+    pub fn replaced(self) -> io::Result<Self> {
+        let mut new = Self::generate()?;
+        let mut params = own_params(new.issuer.key());
+        params.use_authority_key_identifier_extension = true;
+        let link = params.signed_by(new.issuer.key(), &self.issuer).map_err(io::Error::other)?;
+        new.chain = [Certificate(link.der().to_vec())].into_iter().chain(self.chain).take(CHAIN_MAX).collect();
+        new.previous = Some(self.certificate);
+        new.secrets.0.extend(self.secrets.0);
+        Ok(new)
+    }
+
+    pub fn without_previous(self) -> Self {
+        Self { previous: None, ..self }
     }
 
     /// Nothing unless `text` has a certificate and its key.
@@ -71,23 +110,67 @@ impl Authority {
         let (key, certificate) =
             (PrivateKeyDer::from_pem_slice(text).ok()?, CertificateDer::from_pem_slice(text).ok()?);
         let key = KeyPair::try_from(&key).ok()?;
-        let certified = webpki::anchor_from_trusted_cert(&certificate).ok()?.subject_public_key_info;
-        let (matches, certificate) = (certified.ends_with(key.public_key_raw()), Certificate(certificate.to_vec()));
-        matches.then(|| Self { issuer: Issuer::new(own_params(&key), key), certificate })
+        webpki::anchor_from_trusted_cert(&certificate)
+            .ok()?
+            .subject_public_key_info
+            .ends_with(key.public_key_raw())
+            .then_some(())?;
+        let mut authority = Self::new(key, Certificate(certificate.to_vec()));
+        for block in pem::parse_many(text).ok()? {
+            match block.tag() {
+                PREVIOUS => authority.previous = Some(Certificate(block.into_contents())),
+                LINK => authority.chain.push(Certificate(block.into_contents())),
+                SECRET => authority.secrets.0.push(Secret::new(block.contents())),
+                _ => {}
+            }
+        }
+        Some(authority)
     }
 
-    /// With the key.
+    /// With the key and the secrets.
     pub fn to_pem(&self) -> String {
-        self.certificate.to_pem() + &self.issuer.key().serialize_pem()
+        let previous = self.previous.iter().map(|certificate| to_pem(PREVIOUS, &certificate.0));
+        let chain = self.chain.iter().map(|link| to_pem(LINK, &link.0));
+        let secrets = self.secrets.0[1..].iter().map(|secret| to_pem(SECRET, &secret.bytes));
+        [self.certificate.to_pem(), self.issuer.key().serialize_pem()]
+            .into_iter()
+            .chain(previous)
+            .chain(chain)
+            .chain(secrets)
+            .collect()
     }
 
     pub fn certificate(&self) -> &Certificate {
         &self.certificate
     }
 
-    /// A secret that every replica can work out again, so that none stores it.
-    pub fn derive(&self, purpose: &str) -> Token {
-        Token(format!("{:032x}", Digest::of([self.issuer.key().serialized_der(), purpose.as_bytes()]).half()))
+    /// Its own certificate first.
+    pub fn trusted(&self) -> Vec<Certificate> {
+        [&self.certificate].into_iter().chain(&self.previous).cloned().collect()
+    }
+
+    pub fn trusted_pem(&self) -> String {
+        self.trusted().iter().map(Certificate::to_pem).collect()
+    }
+
+    pub fn chain(&self) -> &[Certificate] {
+        &self.chain
+    }
+
+    pub fn secrets(&self) -> &Secrets {
+        &self.secrets
+    }
+
+    /// The one that the state names or, failing that, the newest that every replica is sure to have.
+    pub fn secret(&self, named: Option<u64>) -> &Secret {
+        let shared = self.secrets.0.get(usize::from(self.previous.is_some())).unwrap_or(&self.secrets.0[0]);
+        named.and_then(|id| self.secrets.get(id)).unwrap_or(shared)
+    }
+
+    /// The secret that the state should name, unless it names that or a newer one.
+    pub fn secret_to_adopt(&self, named: Option<u64>) -> Option<u64> {
+        let shared = self.secret(None).id;
+        (named != Some(shared) && named != Some(self.secrets.0[0].id)).then_some(shared)
     }
 
     pub fn certify_node(&self, node: &NodeName, key: &PublicKey, life: Duration) -> io::Result<Certificate> {
@@ -98,7 +181,7 @@ impl Authority {
     /// With a new key. `hosts` are the names and addresses at which clients reach its API.
     pub fn certify_replica(&self, hosts: &[String], life: Duration) -> io::Result<CertifiedKey> {
         let (key, hosts) = (NodeKey::generate()?, [hosts, &[REPLICA_HOST.into()]].concat());
-        key.with(&self.certify(&Holder::Replica, hosts, &key.public, life)?)
+        key.with(&self.certify(&Holder::Replica, hosts, &key.public, life)?, &self.chain)
     }
 
     fn certify(&self, holder: &Holder, hosts: Vec<String>, key: &PublicKey, life: Duration) -> io::Result<Certificate> {
@@ -125,7 +208,7 @@ fn own_params(key: &KeyPair) -> CertificateParams {
     let mut params = CertificateParams::default();
     params.distinguished_name =
         named(&format!("Slotwise authority {:032x}", Digest::of([key.public_key_raw()]).half()));
-    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
     params
 }
@@ -136,12 +219,13 @@ fn named(name: &str) -> DistinguishedName {
     subject
 }
 
+fn to_pem(tag: &str, bytes: &[u8]) -> String {
+    pem::encode_config(&pem::Pem::new(tag, bytes), pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF))
+}
+
 impl Certificate {
     pub fn to_pem(&self) -> String {
-        pem::encode_config(
-            &pem::Pem::new("CERTIFICATE", &*self.0),
-            pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF),
-        )
+        to_pem("CERTIFICATE", &self.0)
     }
 
     /// What a join token knows the authority by.
@@ -160,9 +244,10 @@ impl NodeKey {
         &self.public
     }
 
-    pub fn with(&self, certificate: &Certificate) -> io::Result<CertifiedKey> {
+    pub fn with(&self, certificate: &Certificate, chain: &[Certificate]) -> io::Result<CertifiedKey> {
         let key = PrivateKeyDer::Pkcs8(self.pkcs8.clone().into());
-        CertifiedKey::from_der(vec![certificate.0.clone().into()], key, &crate::provider()).map_err(io::Error::other)
+        let shown = [certificate].into_iter().chain(chain).map(|certificate| certificate.0.clone().into()).collect();
+        CertifiedKey::from_der(shown, key, &crate::provider()).map_err(io::Error::other)
     }
 }
 

@@ -50,6 +50,18 @@ impl Client {
         &self.0.config
     }
 
+    /// As a leader last listed them, or else as they are configured.
+    pub fn replicas(&self) -> Vec<String> {
+        self.0.learnt().replicas
+    }
+
+    /// For someone else, or for a script.
+    pub fn config_with(&self, token: Token) -> Config {
+        let mut config = Config::new(token, self.replicas(), self.0.learnt().authority);
+        config.timeout = self.config().timeout;
+        config
+    }
+
     /// The replica that last led, and the token as last renewed.
     pub fn in_use(&self) -> (String, Token) {
         self.0.in_use()
@@ -58,7 +70,7 @@ impl Client {
     /// Asks one replica about itself, with no second try.
     pub async fn ask_replica<T: DeserializeOwned>(&self, address: &str, path: &str) -> anyhow::Result<T> {
         let request =
-            self.0.http.get(format!("{address}/{path}")).bearer_auth(self.in_use().1.0).timeout(REPLICA_TIMEOUT);
+            self.0.http().get(format!("{address}/{path}")).bearer_auth(self.in_use().1.0).timeout(REPLICA_TIMEOUT);
         Ok(request.send().await?.error_for_status()?.json().await?)
     }
 
@@ -101,6 +113,11 @@ impl Client {
 
     pub async fn backup(&self) -> Result<Vec<u8>, ClientError> {
         Ok(self.0.send(Method::POST, "backups", |request| request).await?.1)
+    }
+
+    /// A page of JSON lines.
+    pub async fn accounting(&self, after: u64) -> Result<Vec<u8>, ClientError> {
+        Ok(self.0.send(Method::GET, "accounting", |request| request.query(&api::AccountingQuery { after })).await?.1)
     }
 
     pub async fn job(&self, id: JobId) -> Result<api::Job, ClientError> {

@@ -11,6 +11,7 @@ use anyhow::{Context, anyhow};
 use reqwest::Url;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde::{Deserialize, Serialize};
+use slotwise_api::SignedOn;
 use slotwise_files::Document;
 use slotwise_model::{Session, Span, Token};
 use tokio::{io::AsyncReadExt, net::UnixStream};
@@ -31,23 +32,40 @@ pub struct Config {
     pub authority: Option<String>,
     /// The socket at which the token renews itself.
     pub login: Option<PathBuf>,
+    /// With which the provider of single sign-on renews it.
+    pub refresh_token: Option<Token>,
     /// How long to look for a working leader.
     pub timeout: Option<Span>,
+    /// The file that it was read from.
+    #[serde(skip)]
+    pub(crate) source: Option<PathBuf>,
 }
 
 impl Config {
     pub fn new(token: Token, replicas: Vec<String>, authority: Option<String>) -> Self {
-        Self { version: Some(VERSION), token, replicas, authority, login: None, timeout: None }
+        Self {
+            version: Some(VERSION),
+            token,
+            replicas,
+            authority,
+            login: None,
+            refresh_token: None,
+            timeout: None,
+            source: None,
+        }
     }
 
-    /// For someone else, or for a script.
-    pub fn with_token(&self, token: Token) -> Self {
-        Self { token, login: None, ..self.clone() }
+    pub fn renews_itself(&self) -> bool {
+        self.login.is_some() || self.refresh_token.is_some()
+    }
+
+    pub fn of_sign_on(SignedOn { session, refresh_token }: SignedOn) -> Self {
+        Self { refresh_token, ..Self::of_session(session) }
     }
 
     /// A new login, with the user's own settings kept.
     pub fn renewed(&self, login: Self) -> Self {
-        Self { timeout: self.timeout, ..login }
+        Self { timeout: self.timeout, refresh_token: login.refresh_token.or(self.refresh_token.clone()), ..login }
     }
 
     /// `$SLOTWISE_CONFIG`, or else the file in the user's own configuration folder.
@@ -79,26 +97,17 @@ impl Config {
 
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let document = Document::toml(path)?;
-        let mut config: Self = document.parse()?;
-
+        let mut config = Self { source: Some(path.into()), ..document.parse()? };
         if config.replicas.is_empty() {
             Err(document.error_at("replicas", r#"list each replica's API, like ["https://ctl1:7400"]"#))?;
         }
         for (index, address) in config.replicas.iter_mut().enumerate() {
             *address = api_url(address).map_err(|cure| document.error_at(&format!("replicas[{index}]"), cure))?;
         }
-        if config.authorities().is_none() {
+        if config.authority.as_deref().is_some_and(|pem| certificates(pem).is_none()) {
             Err(document.error_at("authority", "give the whole certificate, from its BEGIN line to its END line"))?;
         }
         Ok(config)
-    }
-
-    pub fn authorities(&self) -> Option<Vec<CertificateDer<'static>>> {
-        let Some(pem) = &self.authority else { return Some(Vec::new()) };
-        CertificateDer::pem_slice_iter(pem.as_bytes())
-            .collect::<Result<Vec<_>, _>>()
-            .ok()
-            .filter(|found| !found.is_empty())
     }
 
     pub fn write(&self, path: &Path) -> anyhow::Result<()> {
@@ -116,6 +125,10 @@ impl Config {
         let session = session.map_err(|why| anyhow!("cannot log in: {why}"))?;
         Ok(Self { login: Some(socket.into()), ..Self::of_session(session) })
     }
+}
+
+pub(crate) fn certificates(pem: &str) -> Option<Vec<CertificateDer<'static>>> {
+    CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>().ok().filter(|found| !found.is_empty())
 }
 
 fn variable(name: &str) -> Option<PathBuf> {

@@ -3,6 +3,8 @@
 //! Every call is safe to repeat. A leader that is paused neither answers nor hangs up, so while a call is slow the other
 //! replicas are asked to speak up if they become the leader, and the call moves to the one that does.
 
+mod renewal;
+
 use std::{
     sync::{
         Mutex,
@@ -20,7 +22,12 @@ use slotwise_api::{ErrorCode, Problem};
 use slotwise_model::{Span, Token};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::{ClientError, config::Config, tls::trusting};
+use crate::{
+    ClientError,
+    config::{Config, api_url, certificates},
+    learnt::Learnt,
+    tls::trusting,
+};
 
 const TIMEOUT_DEFAULT: Span = Span::from_secs(15);
 
@@ -38,7 +45,8 @@ const OUTAGE_NOTE_INTERVAL: Duration = Duration::from_secs(300);
 
 pub(crate) struct Failover {
     pub config: Config,
-    pub http: reqwest::Client,
+    http: Mutex<reqwest::Client>,
+    learnt: Mutex<Learnt>,
     pub patient: bool,
     /// The address that last led.
     leader: Mutex<String>,
@@ -71,13 +79,34 @@ enum Next {
     FindLeader,
 }
 
+/// It follows no redirect, and uses no proxy, so that the token goes only to replicas.
+fn connector(learnt: &Learnt) -> anyhow::Result<reqwest::Client> {
+    let authorities = learnt.authority.as_deref().and_then(certificates).unwrap_or_default();
+    let http = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
+    Ok(http.tls_backend_preconfigured(trusting(authorities)?).build()?)
+}
+
 impl Failover {
     pub fn new(config: Config) -> anyhow::Result<Self> {
-        // The token goes only to the addresses in the file.
-        let http = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
-        let http = http.tls_backend_preconfigured(trusting(config.authorities().unwrap_or_default())?).build()?;
-        let (leader, token) = (Mutex::new(config.replicas[0].clone()), Mutex::new(config.token.clone()));
-        Ok(Self { config, http, patient: false, leader, asking: Default::default(), token, answered: false.into() })
+        let learnt = Learnt::of(&config);
+        Ok(Self {
+            http: Mutex::new(connector(&learnt)?),
+            leader: Mutex::new(learnt.replicas[0].clone()),
+            token: Mutex::new(config.token.clone()),
+            learnt: Mutex::new(learnt),
+            config,
+            patient: false,
+            asking: Default::default(),
+            answered: false.into(),
+        })
+    }
+
+    pub fn http(&self) -> reqwest::Client {
+        self.http.lock().unwrap().clone()
+    }
+
+    pub fn learnt(&self) -> Learnt {
+        self.learnt.lock().unwrap().clone()
     }
 
     pub fn in_use(&self) -> (String, Token) {
@@ -102,9 +131,14 @@ impl Failover {
         };
         loop {
             let (target, token) = self.in_use();
-            let request = fill(self.http.request(method.clone(), format!("{target}/v1/{path}")).bearer_auth(token.0));
+            let request = fill(self.http().request(method.clone(), format!("{target}/v1/{path}")).bearer_auth(token.0));
             match self.try_once(&mut call, &target, request).await {
-                Next::Done(result) => return result,
+                Next::Done(result) => {
+                    if let Ok((headers, _)) = &result {
+                        self.learn(&target, headers).await;
+                    }
+                    return result;
+                }
                 Next::Repeat => {}
                 Next::RenewLogin => self.renew_login(&mut call).await?,
                 Next::WaitOutOverload => self.wait_out_overload(&mut call, &target).await,
@@ -156,14 +190,14 @@ impl Failover {
                 if !call.redirected
                     && let Some(leader) = self.named_by(&headers) =>
             {
-                (*self.leader.lock().unwrap(), call.redirected) = (leader.clone(), true);
+                (*self.leader.lock().unwrap(), call.redirected) = (leader, true);
                 Next::Repeat
             }
             StatusCode::TEMPORARY_REDIRECT | StatusCode::SERVICE_UNAVAILABLE => {
                 call.last_failure = format!("{target} is up, but does not lead");
                 Next::FindLeader
             }
-            StatusCode::UNAUTHORIZED if !call.renewed && self.config.login.is_some() => Next::RenewLogin,
+            StatusCode::UNAUTHORIZED if !call.renewed && self.config.renews_itself() => Next::RenewLogin,
             StatusCode::TOO_MANY_REQUESTS if headers.contains_key(RETRY_AFTER) && may_wait => Next::WaitOutOverload,
             // The try whose answer was lost has done it.
             StatusCode::NOT_FOUND if call.is_delete && call.may_have_arrived => Next::Done(Ok((headers, b"{}".into()))),
@@ -197,34 +231,20 @@ impl Failover {
                 eprintln!("note: no working leader answers; jobs go on, and so does this");
                 call.deadline = Instant::now() + OUTAGE_NOTE_INTERVAL;
             }
+            None if self.ask_login_node(call).await => call.deadline = Instant::now() + call.timeout.into(),
             None => {
-                let (replicas, last) = (self.config.replicas.join(", "), call.last_failure.clone());
+                let (replicas, last) = (self.learnt().replicas.join(", "), call.last_failure.clone());
                 return Err(ClientError::Unreachable { timeout: call.timeout, replicas, last });
             }
         }
         Ok(())
     }
 
-    async fn renew_login(&self, call: &mut Call) -> Result<(), ClientError> {
-        match Config::log_in(self.config.login.as_ref().expect("only a login is renewed")).await {
-            Ok(renewed) => {
-                (*self.token.lock().unwrap(), call.renewed) = (renewed.token.clone(), true);
-                // A home that is full or read-only costs only a login for each command.
-                let _ = Config::path().map(|path| self.config.renewed(renewed).write(&path));
-            }
-            Err(error) if self.outlasts_outages() => {
-                eprintln!("note: the login cannot be renewed yet, and this goes on: {error:#}");
-                sleep(LONG_POLL).await;
-            }
-            Err(error) => return Err(ClientError::Login(error)),
-        }
-        Ok(())
-    }
-
-    /// The replica that a redirect leads to, if it is one of the file's.
-    fn named_by(&self, headers: &HeaderMap) -> Option<&String> {
-        let (address, _) = headers.get(LOCATION)?.to_str().ok()?.split_once("/v1/")?;
-        self.config.replicas.iter().find(|known| *known == address)
+    /// The replica that a redirect leads to. A token goes in the clear only to one that is known.
+    fn named_by(&self, headers: &HeaderMap) -> Option<String> {
+        let address = api_url(headers.get(LOCATION)?.to_str().ok()?.split_once("/v1/")?.0).ok()?;
+        let is_safe = address.starts_with("https:") || self.config.token.0.is_empty();
+        (is_safe || self.learnt().candidates().contains(&address)).then_some(address)
     }
 
     /// Returns once a replica other than this one is taken to lead.
@@ -240,7 +260,7 @@ impl Failover {
     async fn find_leader(&self, except: Option<&String>) -> String {
         let ask = async |address: &String| loop {
             let url = format!("{address}/v1/leader?wait=true");
-            let answer = self.http.get(url).timeout(2 * LONG_POLL).send();
+            let answer = self.http().get(url).timeout(2 * LONG_POLL).send();
             if Some(address) == except {
                 std::future::pending().await
             } else if answer.await.is_ok_and(|response| response.status().is_success()) {
@@ -248,6 +268,7 @@ impl Failover {
             }
             sleep(RETRY_PAUSE * 5).await;
         };
-        select_all(self.config.replicas.iter().map(|address| Box::pin(ask(address)))).await.0
+        let candidates = self.learnt().candidates();
+        select_all(candidates.iter().map(|address| Box::pin(ask(address)))).await.0
     }
 }

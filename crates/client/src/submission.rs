@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, env};
 
 use anyhow::{Context, anyhow};
-use slotwise_model::JobAccess;
+use rustix::{fs::Mode, process::umask};
+use slotwise_model::{Environment, JobAccess};
 
 /// With `SLOTWISE_JOB_ID` set, these describe the job that this process is in.
 const JOB_PREFIXES: [&str; 10] = [
@@ -47,7 +48,16 @@ pub fn variables_for_new_job() -> BTreeMap<String, String> {
             || (in_slurm_job && name.starts_with("SLURM") && name != "SLURM_CONF");
         !is_stale && name != JobAccess::FOLDER_VARIABLE
     });
+    variables.extend([own_umask()]);
     variables
+}
+
+/// As the variable that gives it to a job.
+pub fn own_umask() -> (String, String) {
+    // It can be read only by setting it.
+    let mask = umask(Mode::RWXG | Mode::RWXO);
+    umask(mask);
+    (Environment::UMASK.into(), format!("{:03o}", mask.bits()))
 }
 
 /// Of the job that this process is in.

@@ -14,6 +14,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use crate::{Conversion, Translation, VERSION, to_frame};
 
 const CHECKSUM_BYTES: u64 = 4;
+const UNSYNCED_BYTES_MAX: usize = 1 << 20;
 /// Begins the name of a file that [`Record::save`] has not finished. One that a crash left behind can be removed.
 pub const DRAFT_PREFIX: &str = ".draft-";
 
@@ -100,7 +101,7 @@ impl<T: Serialize + DeserializeOwned> Record<T> {
     pub fn save(&self, path: &Path, value: &T) -> io::Result<()> {
         let folder = path.parent().expect("a file has a folder");
         let mut draft = tempfile::Builder::new().prefix(DRAFT_PREFIX).tempfile_in(folder)?;
-        write(value, draft.as_file_mut())?;
+        write(value, Paced { file: draft.as_file_mut(), unsynced: 0 })?;
         draft.as_file().sync_all()?;
         draft.persist(path)?;
         File::open(folder)?.sync_all()
@@ -134,6 +135,26 @@ fn write(value: &impl Serialize, sink: impl Write) -> io::Result<()> {
     })?;
     let Summing { mut sink, sum } = buffered.into_inner()?;
     sink.write_all(&sum.finalize().to_le_bytes())
+}
+
+/// A file system commits its files together, so one flush of a whole large snapshot would hold up the log's for seconds.
+struct Paced<'a> {
+    file: &'a mut File,
+    unsynced: usize,
+}
+
+impl Write for Paced<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.unsynced >= UNSYNCED_BYTES_MAX {
+            self.flush()?;
+        }
+        self.file.write(bytes).inspect(|written| self.unsynced += written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.unsynced = 0;
+        self.file.sync_data()
+    }
 }
 
 struct Summing<W> {

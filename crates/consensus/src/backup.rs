@@ -52,7 +52,7 @@ pub fn salvage(folder: &Path) -> Result<State, Failure> {
 }
 
 /// Makes `folder` that of the one replica of a new epoch, and returns the state that it begins with.
-pub fn restore(mut state: State, folder: &Path, name: ReplicaName) -> Result<State, Failure> {
+pub fn restore(mut state: State, folder: &Path, name: ReplicaName, suspends_access: bool) -> Result<State, Failure> {
     let _lock = claim_folder(folder)?;
     if [log::FILE, machine::FILE].iter().any(|file| folder.join(file).exists()) {
         return Err(Failure::NotEmpty(folder.into()));
@@ -61,7 +61,11 @@ pub fn restore(mut state: State, folder: &Path, name: ReplicaName) -> Result<Sta
     if now + CLOCK_TOLERANCE < backup_at {
         return Err(Failure::ClockBehind { now, backup_at });
     }
-    let restored = state.apply(&Entry { at: now, author: Author::Scheduler, command: Command::Restore { backup_at } });
+    let restored = state.apply(&Entry {
+        at: now,
+        author: Author::Scheduler,
+        command: Command::Restore { backup_at, suspends_access },
+    });
     restored.expect("a restore is never refused");
 
     let id = getrandom::u64().map_err(|cause| Failure::unwritable(folder, cause))?;

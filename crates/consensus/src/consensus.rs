@@ -2,7 +2,10 @@
 
 use std::{
     fs::File,
-    sync::{Arc, Mutex, atomic::AtomicUsize},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, AtomicUsize},
+    },
     time::{Duration, Instant},
 };
 
@@ -17,8 +20,8 @@ use tokio::{
 };
 
 use crate::{
-    Failure, Member, Settings, clock::Clock, failure::FirstFailure, formats::ENTRY, machine::Raft, proposer::Proposal,
-    records::Types,
+    Failure, Member, Settings, archive::Archive, clock::Clock, failure::FirstFailure, formats::ENTRY, machine::Raft,
+    proposer::Proposal, records::Types, routes::Routes,
 };
 
 /// Longer than any commit under a working quorum, and short enough that a client still has time to try elsewhere.
@@ -49,6 +52,9 @@ pub(crate) struct Inner {
     pub runtime: Handle,
     /// How many of the other replicas were of an earlier version when they were last dialed.
     pub older_peers: AtomicUsize,
+    pub routes: Routes,
+    pub archive: Mutex<Archive>,
+    pub archived_up_to: AtomicU64,
     pub _folder_lock: File,
 }
 

@@ -46,7 +46,7 @@ pub(crate) fn open_storage(
     Ok((log, machine))
 }
 
-/// For its owner alone: the log holds jobs' environments.
+/// For its owner alone: the log holds jobs' commands.
 pub(crate) fn make_folder(folder: &Path) -> Result<(), Failure> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(|cause| Failure::unwritable(folder, cause))
 }

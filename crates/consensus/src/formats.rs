@@ -3,9 +3,11 @@
 //! A log may hold commands that an earlier version has applied and acknowledged. Each has to come to the same outcome
 //! now, so a change of rules comes with a conversion that keeps old commands under the old ones.
 
+use std::collections::BTreeMap;
+
 use slotwise_codec::{Conversion, Record, convert};
-use slotwise_model::Fault;
-use slotwise_state::{Block, DrainReason, Entry, HoldReason, Subject};
+use slotwise_model::{Digest, Fault, Timestamp, UserName};
+use slotwise_state::{Author, Block, DrainReason, Entry, HoldReason, Subject};
 
 use crate::records::{Bootstrap, Header, LogEntry, Snapshot};
 
@@ -15,17 +17,25 @@ pub(crate) static LOG_ENTRY: Record<LogEntry> = Record::new("LogEntry", &[]);
 pub(crate) static HEADER: Record<Header> = Record::new("Header", &[]);
 pub(crate) static BOOTSTRAP: Record<Bootstrap> = Record::new("Bootstrap", &[]);
 
+type Keys = Vec<(Timestamp, Digest)>;
+
 const CONVERSIONS: &[Conversion] = &[
     Conversion {
         until: 1,
         place: "Decision.AddReplica.blocks",
         convert: |old| convert(old, |one: Block| Some(vec![one])),
     },
+    Conversion { until: 1, place: "State.idempotency_keys_by_age", convert: |old| convert(old, keys_by_user) },
     // Version 1 stored these as sentences.
     Conversion { until: 1, place: "DrainReason", convert: |old| convert(old, drain_reason) },
     Conversion { until: 1, place: "HoldReason", convert: |old| convert(old, hold_reason) },
     Conversion { until: 1, place: "Subject", convert: |old| convert(old, subject) },
 ];
+
+/// Version 1 did not note whose they were.
+fn keys_by_user(keys: Keys) -> Option<BTreeMap<UserName, Keys>> {
+    Some((!keys.is_empty()).then(|| (Author::Scheduler.name(), keys)).into_iter().collect())
+}
 
 fn drain_reason(text: String) -> Option<DrainReason> {
     let gpu_fault = || {

@@ -10,7 +10,7 @@ use std::{
 
 use openraft::{ReadPolicy, async_runtime::WatchReceiver};
 use slotwise_model::Role;
-use slotwise_state::{Author, Command, NewGrant, Permission};
+use slotwise_state::{Author, Command, NewGrant, Permission, State};
 
 use crate::{Bootstrap, Consensus, LeaderTerm};
 
@@ -58,12 +58,15 @@ impl Consensus {
         if !matches!(tokio::time::timeout(self.0.settings.patience(), caught_up).await, Ok(Ok(_))) {
             return;
         }
+        if !self.state().is_upgraded() {
+            let _ = self.write(term, Author::Scheduler, Command::Upgrade { rules: State::RULES }).await;
+        }
         if let (None, Some(Bootstrap { id, founder, token, life })) = (self.state().id(), bootstrap.cloned()) {
             let name = "founder".parse().expect("a valid name");
             let founder = NewGrant { token, user: founder, name, permission: Permission::Act(Role::Admin), life };
             let _ = self.write(term, Author::Scheduler, Command::Found { id, founder }).await;
         }
-        if self.state().id().is_some() && self.working_term() == Some(term) {
+        if self.state().id().is_some() && self.state().is_upgraded() && self.working_term() == Some(term) {
             self.0.clock.lead();
             tracing::info!(term, "leading");
             metrics::counter!("slotwise_reigns_total").increment(1);

@@ -1,11 +1,13 @@
 //! The replicated log and its storage: the only crate that names openraft. Internal to Slotwise: no interface here is
 //! stable.
 //!
-//! A replica's folder holds `log.redb` (its Raft id, its vote and recent entries) and `snapshot` (the state up to some
-//! entry). Raft runs on threads of its own, so that nothing the server does can delay a heartbeat.
+//! A replica's folder holds `log.redb` (its Raft id, its vote and recent entries), `snapshot` (the state up to some
+//! entry) and `accounting` (every accounting record). Raft runs on threads of its own, so that nothing the server does can delay a heartbeat.
 
 mod administration;
 mod apply;
+mod archive;
+mod archiver;
 pub mod backup;
 mod bootstrap;
 mod clock;
@@ -24,6 +26,7 @@ mod peer;
 mod peer_service;
 mod proposer;
 mod records;
+mod routes;
 mod settings;
 mod standby;
 mod start;

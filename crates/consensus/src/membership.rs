@@ -13,7 +13,7 @@ use std::{
 };
 
 use futures::future::join_all;
-use openraft::{ChangeMembers, Instant as _};
+use openraft::{ChangeMembers, Instant as _, async_runtime::WatchReceiver};
 use slotwise_protocol::{Declined, Link, within};
 
 use crate::{Consensus, Failure, Member, ReplicaStatus, Role, member::Lineage, peer::PeerClient, records::RaftId};
@@ -41,6 +41,14 @@ impl Consensus {
         let mut replica_statuses: Vec<_> = metrics.membership_config.nodes().map(status).collect();
         replica_statuses.sort_by(|a, b| a.member.name.cmp(&b.member.name));
         replica_statuses
+    }
+
+    /// With a number that changes when they do.
+    pub fn members(&self) -> (u64, Vec<Member>) {
+        let membership = self.0.raft.metrics().borrow_watched().membership_config.clone();
+        let mut members = Vec::from_iter(membership.nodes().map(|(_, member)| member.clone()));
+        members.sort_by(|one, other| one.name.cmp(&other.name));
+        (membership.log_id().map_or(0, |id| id.index), members)
     }
 
     pub fn is_voter(&self) -> bool {
@@ -91,6 +99,10 @@ impl Consensus {
             };
             let wait = raft.wait(Some(CATCH_UP_TIMEOUT));
             wait.metrics(caught_up, "a learner catches up").await.map_err(|_| Declined::NotLeader)?;
+            // Or replacing the replicas one by one could leave none with the older accounting records.
+            if self.archived_by(id, &member).await < self.state().accounting().forgotten() {
+                return Err(Declined::NotLeader);
+            }
             change(ChangeMembers::ReplaceAllVoters(voters)).await?;
             tracing::info!(replica = %member.name, "admitted a replica as a voter");
         }

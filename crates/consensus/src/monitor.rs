@@ -9,10 +9,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{Consensus, Failure, log::Log};
+use crate::{Consensus, Failure, log::Log, machine};
 
 const INTERVAL: Duration = Duration::from_millis(250);
-/// This much brings a snapshot forward, since the log is kept in memory and a restart applies all of it.
+/// This much brings a snapshot forward, since the log is kept in memory and a restart applies all of it. A large state
+/// waits for half of its own size, so that snapshots never write more than twice what the log does.
 const LOG_BYTES_MAX: usize = 32 << 20;
 /// So does a command that ran into a bug, which a mended version would apply differently; but no more often than this.
 const SNAPSHOT_PAUSE_AFTER_BUG: Duration = Duration::from_secs(10);
@@ -27,6 +28,7 @@ pub(crate) struct Monitor {
 impl Monitor {
     pub async fn run(self) -> Result<Infallible, slotwise_actors::Failure> {
         let (consensus, mut not_before) = (&self.consensus, Instant::now());
+        let snapshot = consensus.settings().folder.join(machine::FILE);
         metrics::counter!("slotwise_commands_failed_total").increment(0);
         loop {
             let metrics = consensus.metrics();
@@ -35,7 +37,9 @@ impl Monitor {
             }
             let saved = metrics.snapshot.map_or(0, |id| id.index);
             let has_failed = self.last_failed.load(Ordering::Relaxed) > saved && not_before <= Instant::now();
-            if has_failed || self.log.bytes_after(saved) > LOG_BYTES_MAX {
+            let unsaved = self.log.bytes_after(saved);
+            let snapshot_bytes = || std::fs::metadata(&snapshot).map_or(0, |file| file.len() as usize);
+            if has_failed || (unsaved > LOG_BYTES_MAX && unsaved > snapshot_bytes() / 2) {
                 not_before = Instant::now() + SNAPSHOT_PAUSE_AFTER_BUG;
                 let _ = consensus.0.raft.trigger().snapshot().await;
             }

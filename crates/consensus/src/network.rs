@@ -1,6 +1,6 @@
 //! Sending Raft's messages to the other replicas.
 
-use std::{collections::BTreeMap, fs::File, io, sync::Arc, time::Duration};
+use std::{fs::File, sync::Arc, time::Duration};
 
 use openraft::{
     RaftNetworkFactory,
@@ -13,8 +13,7 @@ use openraft::{
     type_config::alias::SnapshotOf,
 };
 use serde_bytes::ByteBuf;
-use slotwise_model::ReplicaName;
-use slotwise_protocol::{Dialer, Link, within};
+use slotwise_protocol::within;
 use tarpc::client::RpcError;
 use tokio::io::AsyncReadExt;
 
@@ -23,6 +22,7 @@ use crate::{
     clock::Clock,
     peer::{Append, Appended, PeerClient, VoteCall},
     records::{Applied, RaftId, RaftVote, Types, Vote},
+    routes::{Route, Routes},
 };
 
 /// Long enough for a slow disk. openraft has its own, shorter timeouts on heartbeats and votes.
@@ -32,21 +32,12 @@ const SNAPSHOT_CHUNK_BYTES: u64 = 1 << 20;
 
 pub(crate) struct Network {
     pub clock: Arc<Clock>,
-    /// Where the operator says that each replica is. This overrides the address that it gave when it joined.
-    pub peers: BTreeMap<ReplicaName, String>,
-    pub dialer: Dialer,
-    pub links: BTreeMap<String, Arc<PeerLinks>>,
-}
-
-/// Two connections, so that a heartbeat never queues behind entries or a snapshot.
-pub(crate) struct PeerLinks {
-    heartbeats: Link<PeerClient>,
-    entries: Link<PeerClient>,
+    pub routes: Routes,
 }
 
 pub(crate) struct PeerCaller {
     to: RaftId,
-    links: Arc<PeerLinks>,
+    route: Arc<Route>,
     clock: Arc<Clock>,
 }
 
@@ -54,28 +45,22 @@ impl RaftNetworkFactory<Types> for Network {
     type Network = PeerCaller;
 
     async fn new_client(&mut self, to: RaftId, member: &Member) -> PeerCaller {
-        let address = self.peers.get(&member.name).unwrap_or(&member.rpc);
-        let link = || Link::new(address.clone(), self.dialer.clone());
-        let links = self
-            .links
-            .entry(address.clone())
-            .or_insert_with(|| Arc::new(PeerLinks { heartbeats: link(), entries: link() }));
-        PeerCaller { to, links: links.clone(), clock: self.clock.clone() }
+        PeerCaller { to, route: self.routes.to(member), clock: self.clock.clone() }
     }
 }
 
-async fn call<T, Reply>(
-    link: &Link<PeerClient>,
-    call: impl FnOnce(PeerClient) -> Reply,
-) -> Result<T, Unreachable<Types>>
-where
-    Reply: Future<Output = Result<Result<T, String>, RpcError>>,
-{
-    let answer = link.call(call).await.and_then(|answer| answer.map_err(io::Error::other));
-    answer.map_err(|error| Unreachable::new(&error))
-}
-
 impl PeerCaller {
+    async fn call<T, Reply>(
+        &self,
+        is_urgent: bool,
+        call: impl FnOnce(PeerClient) -> Reply,
+    ) -> Result<T, Unreachable<Types>>
+    where
+        Reply: Future<Output = Result<Result<T, String>, RpcError>>,
+    {
+        self.route.call(is_urgent, call).await.map_err(|error| Unreachable::new(&error))
+    }
+
     async fn ask_for_vote(
         &self,
         request: VoteRequest<Types>,
@@ -83,9 +68,7 @@ impl PeerCaller {
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
         let (vote, last) = (request.vote.into(), request.last_log_id.map(Into::into));
         let (to, vote_call) = (self.to, VoteCall { vote, last, pre_vote, transfer: request.leadership_transfer });
-        let reply =
-            call(&self.links.heartbeats, |peer| async move { peer.vote(within(CALL_TIMEOUT), to, vote_call).await })
-                .await?;
+        let reply = self.call(true, |peer| async move { peer.vote(within(CALL_TIMEOUT), to, vote_call).await }).await?;
         if let (None, Some(theirs)) = (self.clock.agreed(), reply.clock) {
             self.clock.follow(theirs);
         }
@@ -102,11 +85,11 @@ impl PeerCaller {
                 let install = |peer: PeerClient| async move {
                     peer.install_snapshot(within(INSTALL_TIMEOUT), to, vote, applied).await
                 };
-                return call(&self.links.entries, install).await;
+                return self.call(false, install).await;
             }
             let send =
                 |peer: PeerClient| async move { peer.snapshot_chunk(within(CALL_TIMEOUT), to, offset, bytes).await };
-            call(&self.links.entries, send).await?;
+            self.call(false, send).await?;
             offset += length;
         }
     }
@@ -120,8 +103,7 @@ impl RaftNetworkV2<Types> for PeerCaller {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
-        let (to, link) =
-            (self.to, if request.entries.is_empty() { &self.links.heartbeats } else { &self.links.entries });
+        let (to, is_heartbeat) = (self.to, request.entries.is_empty());
         let append = Append {
             vote: request.vote.into(),
             previous: request.prev_log_id.map(Into::into),
@@ -129,12 +111,17 @@ impl RaftNetworkV2<Types> for PeerCaller {
             committed: request.leader_commit.map(Into::into),
             clock: self.clock.now(),
         };
-        Ok(match call(link, |peer| async move { peer.append(within(CALL_TIMEOUT), to, append).await }).await? {
-            Appended::Success => AppendEntriesResponse::Success,
-            Appended::Partly(up_to) => AppendEntriesResponse::PartialSuccess(up_to.map(Into::into)),
-            Appended::Conflict => AppendEntriesResponse::Conflict,
-            Appended::HigherVote(vote) => AppendEntriesResponse::HigherVote(vote.into()),
-        })
+        Ok(
+            match self
+                .call(is_heartbeat, |peer| async move { peer.append(within(CALL_TIMEOUT), to, append).await })
+                .await?
+            {
+                Appended::Success => AppendEntriesResponse::Success,
+                Appended::Partly(up_to) => AppendEntriesResponse::PartialSuccess(up_to.map(Into::into)),
+                Appended::Conflict => AppendEntriesResponse::Conflict,
+                Appended::HigherVote(vote) => AppendEntriesResponse::HigherVote(vote.into()),
+            },
+        )
     }
 
     async fn vote(
@@ -177,11 +164,7 @@ impl RaftNetworkV2<Types> for PeerCaller {
         if *request.to_node_id() == self.to {
             let (to, from, last) =
                 (self.to, (*request.from_leader()).into(), request.last_log_id().map(|&id| id.into()));
-            call(
-                &self.links.heartbeats,
-                |peer| async move { peer.take_over(within(CALL_TIMEOUT), to, from, last).await },
-            )
-            .await?;
+            self.call(true, |peer| async move { peer.take_over(within(CALL_TIMEOUT), to, from, last).await }).await?;
         }
         Ok(Ok(()))
     }

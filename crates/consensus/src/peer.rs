@@ -20,6 +20,8 @@ pub(crate) trait Peer {
     async fn install_snapshot(to: RaftId, vote: Vote, applied: Applied) -> Result<Vote, String>;
     async fn take_over(to: RaftId, from: Vote, last: Option<LogId>) -> Result<(), String>;
     async fn admit(id: RaftId, member: Member, knows: Option<Lineage>) -> Result<(), Declined>;
+    async fn archived_up_to(to: RaftId) -> Result<u64, String>;
+    async fn archived_after(to: RaftId, number: u64) -> Result<ByteBuf, String>;
 }
 
 #[derive(Debug, Serialize, Deserialize)]

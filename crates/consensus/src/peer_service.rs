@@ -93,6 +93,15 @@ impl Peer for PeerService {
         self.raft(to)?.handle_transfer_leader(request).await.map_err(text)?.map_err(text)
     }
 
+    async fn archived_up_to(self, _: Context, to: RaftId) -> Result<u64, String> {
+        self.raft(to).map(|_| self.consensus.archived_up_to())
+    }
+
+    async fn archived_after(self, _: Context, to: RaftId, number: u64) -> Result<ByteBuf, String> {
+        self.raft(to)?;
+        self.consensus.archived_after(number).await.map(ByteBuf::from).map_err(text)
+    }
+
     async fn admit(self, _: Context, id: RaftId, member: Member, knows: Option<Lineage>) -> Result<(), Declined> {
         // On a task of its own: a handler is dropped at its deadline, and a change of members should be finished.
         let admission = tokio::spawn(async move { self.consensus.admit(id, member, knows).await });

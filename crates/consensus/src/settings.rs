@@ -15,6 +15,8 @@ pub struct Settings {
     pub dialer: Dialer,
     /// The RPC addresses of the other replicas.
     pub peers: BTreeMap<ReplicaName, String>,
+    /// Whether to dial those alone, and not where each replica says that it is.
+    pub only_peers: bool,
     /// Every other timer follows from this. It must be longer than a round trip between replicas.
     pub heartbeat: Duration,
     /// Entries from one snapshot to the next.

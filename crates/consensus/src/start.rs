@@ -14,6 +14,7 @@ use tokio::{
 
 use crate::{
     Bootstrap, Consensus, Failure, Settings,
+    archive::{self, Archive},
     clock::Clock,
     consensus::Inner,
     failure::FirstFailure,
@@ -22,6 +23,7 @@ use crate::{
     monitor::Monitor,
     network::Network,
     proposer::Proposer,
+    routes::Routes,
 };
 
 impl Consensus {
@@ -44,12 +46,10 @@ impl Consensus {
         let (log, machine) = open_storage(folder, &settings.member.name, &first_failure)?;
         let (id, state, bootstrap) = (log.header().id, machine.subscribe(), Bootstrap::read(folder)?);
         let (clock, last_failed) = (Arc::new(Clock::new()), machine.last_failed.clone());
-        let network = Network {
-            clock: clock.clone(),
-            peers: settings.peers.clone(),
-            dialer: settings.dialer.clone(),
-            links: BTreeMap::new(),
-        };
+        let routes = Routes::new(&settings);
+        let network = Network { clock: clock.clone(), routes: routes.clone() };
+        let accounting = folder.join(archive::FOLDER);
+        let archive = Archive::open(accounting.clone()).map_err(|cause| Failure::unwritable(&accounting, cause))?;
         let stopped = |cause: &dyn std::fmt::Display| Failure::Raft(cause.to_string());
         let raft = Raft::new(id, Arc::new(settings.raft_config()?), network, log.clone(), machine).await;
         let raft = raft.map_err(|cause| stopped(&cause))?;
@@ -72,6 +72,9 @@ impl Consensus {
             leader_heard: Mutex::new(None),
             runtime: Handle::current(),
             older_peers: 0.into(),
+            routes,
+            archived_up_to: archive.complete_up_to.into(),
+            archive: archive.into(),
             _folder_lock: folder_lock,
         }));
         let (raft, heartbeat) = (consensus.0.raft.clone(), consensus.0.settings.heartbeat);
@@ -83,6 +86,7 @@ impl Consensus {
             ),
             tree.spawn_loop("raft-leader-term", consensus.clone(), Self::track_leader_term),
             tree.spawn_loop("raft-membership", consensus.clone(), Self::keep_membership),
+            tree.spawn_loop("archiver", consensus.clone(), Self::keep_archive),
             tree.spawn_loop("raft-monitor", Monitor { consensus: consensus.clone(), log, last_failed }, Monitor::run),
         ];
         Ok((consensus, loops))

@@ -9,6 +9,8 @@ use std::{
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
+/// An agent's own secret, which nothing that it starts is given.
+pub const JOIN_VARIABLE: &str = "SLOTWISE_JOIN";
 const COMPLAINT_BYTES_MAX: u64 = 400;
 
 /// Kills a script's whole group unless it ended by itself, even if the caller gives up on it.
@@ -26,7 +28,7 @@ pub async fn run(script: &Path, variables: &[(&str, String)], limit: Duration) -
         // A file, since something that the script leaves running would hold a pipe open.
         let mut output = tempfile::tempfile()?;
         let mut command = tokio::process::Command::new(script);
-        command.envs(variables.iter().cloned()).process_group(0).stdin(Stdio::null());
+        command.env_remove(JOIN_VARIABLE).envs(variables.iter().cloned()).process_group(0).stdin(Stdio::null());
         let mut child = command.stdout(output.try_clone()?).stderr(output.try_clone()?).spawn()?;
         let mut group = Group(child.id().and_then(|pid| Pid::from_raw(pid as i32)));
         let Ok(status) = tokio::time::timeout(limit, child.wait()).await else {

@@ -26,7 +26,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-const AUTHORITY: &str = "authority.pem";
+pub const AUTHORITY: &str = "authority.pem";
 pub const LOG: &str = "stderr.log";
 pub const REPLICAS: usize = 3;
 /// Below the ports that jobs get, and below those of outgoing connections.
@@ -65,7 +65,9 @@ pub struct Sandbox {
     pub environment: Vec<(&'static str, OsString)>,
     /// The last words of each process that failed while nobody was holding it down. Unset, they are printed.
     pub crashes: Option<RefCell<Vec<String>>>,
-    _ports: Vec<UdpSocket>,
+    /// Those of `memory`, until a replica is moved.
+    ports: RefCell<Vec<u16>>,
+    reserved: RefCell<Vec<UdpSocket>>,
     _lock: File,
 }
 
@@ -74,6 +76,7 @@ struct Member {
     pid: Cell<Option<u32>>,
     /// It is not restarted while anyone has a receiver of this.
     holds: watch::Sender<()>,
+    arguments: RefCell<Vec<String>>,
 }
 
 impl Sandbox {
@@ -95,13 +98,14 @@ impl Sandbox {
             members: names.map(|name| (name, Member::default())).collect(),
             folder,
             layout,
+            ports: memory.ports.clone().into(),
             memory,
             join_token: SetOnce::new(),
             detours: BTreeMap::new(),
             replica_flags: Vec::new(),
             environment: Vec::new(),
             crashes: None,
-            _ports: reserved,
+            reserved: reserved.into(),
             _lock: lock,
         };
         sandbox.withdraw_config();
@@ -133,8 +137,8 @@ impl Sandbox {
     ) -> anyhow::Result<Option<T>> {
         let replicas = (0..REPLICAS).map(|index| (replica_name(index), self.replica_arguments(index)));
         let agents = (0..self.layout.nodes).map(|index| (node_name(index), self.agent_arguments(index)));
-        let mut children: Vec<_> =
-            replicas.chain(agents).map(|(name, arguments)| Child { name, arguments, process: None }).collect();
+        replicas.chain(agents).for_each(|(name, arguments)| _ = self.members[&name].arguments.replace(arguments));
+        let mut children: Vec<_> = self.names().map(|name| Child { name: name.clone(), process: None }).collect();
         let ready_and_work = async {
             tokio::time::timeout(STARTUP_TIMEOUT, self.until_ready())
                 .await
@@ -176,6 +180,16 @@ impl Sandbox {
         self.members[name].holds.subscribe()
     }
 
+    /// From its next start a replica listens at new ports, of which nobody else is told. Returns its RPC address.
+    pub fn give_new_ports(&self, name: &str) -> anyhow::Result<String> {
+        let index = (0..REPLICAS).position(|index| replica_name(index) == name).context("it is no replica")?;
+        let (new, reserved) = free_ports(&[], 2)?;
+        self.reserved.borrow_mut().extend(reserved);
+        [index, REPLICAS + index].into_iter().zip(new).for_each(|(slot, port)| self.ports.borrow_mut()[slot] = port);
+        self.members[name].arguments.replace(self.replica_arguments(index));
+        Ok(self.rpc_address(index))
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &String> {
         self.members.keys()
     }
@@ -198,9 +212,12 @@ impl Sandbox {
             fs::create_dir_all(&home)?;
             let log = File::options().create(true).append(true).open(home.join(LOG))?;
             let mut command = Command::new(std::env::current_exe()?);
-            command.args(&child.arguments).args(["--with-parent", "--name", &child.name, "--dir"]).arg(&home);
+            command
+                .args(&*member.arguments.borrow())
+                .args(["--with-parent", "--name", &child.name, "--dir"])
+                .arg(&home);
             command.envs(self.environment.clone());
-            if child.arguments[0] == "agent" {
+            if member.arguments.borrow()[0] == "agent" {
                 command.env("SLOTWISE_JOIN", &self.join_token.wait().await.0);
             }
             // In a group of its own, so that Ctrl-C reaches only this process, which stops everything in order.
@@ -259,7 +276,7 @@ impl Sandbox {
     }
 
     fn address(&self, slot: usize) -> String {
-        format!("127.0.0.1:{}", self.memory.ports[slot])
+        format!("127.0.0.1:{}", self.ports.borrow()[slot])
     }
 
     fn route(&self, from: String, replica: usize) -> String {
@@ -275,7 +292,8 @@ impl Sandbox {
         ];
         let peers = (0..REPLICAS)
             .map(|peer| format!("--peer={}={}", replica_name(peer), self.route(replica_name(index), peer)));
-        own.into_iter().chain(peers).chain(self.replica_flags.clone()).collect()
+        let no_way_round = (!self.detours.is_empty()).then(|| "--only-peers".into());
+        own.into_iter().chain(peers).chain(no_way_round).chain(self.replica_flags.clone()).collect()
     }
 
     fn agent_arguments(&self, index: usize) -> Vec<String> {
@@ -299,7 +317,6 @@ impl Sandbox {
 
 struct Child {
     name: String,
-    arguments: Vec<String>,
     process: Option<tokio::process::Child>,
 }
 

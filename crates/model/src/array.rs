@@ -25,6 +25,14 @@ pub struct ArrayTask {
 impl ArraySpec {
     const TASKS_MAX: usize = 100_000;
 
+    pub fn tasks(&self) -> usize {
+        self.ranges.iter().map(|&(first, last, step)| ((last - first) / step) as usize + 1).sum()
+    }
+
+    pub(crate) fn ranges(&self) -> usize {
+        self.ranges.len()
+    }
+
     /// In the order in which they were written.
     pub fn indexes(&self) -> impl Iterator<Item = u32> {
         self.ranges.iter().flat_map(|&(first, last, step)| (first..=last).step_by(step as usize))
@@ -46,14 +54,15 @@ impl FromStr for ArraySpec {
         };
         let (list, cap) = text.split_once('%').map_or((text, None), |(list, cap)| (list, Some(cap)));
         let ranges = list.split(',').map(range).collect::<Result<_, _>>()?;
-        let (spec, mut seen) = (Self { ranges, cap: cap.map(number).transpose()? }, BTreeSet::new());
+        let spec = Self { ranges, cap: cap.map(number).transpose()? };
         if spec.cap == Some(0) {
             return Err(refuse("with a cap of 0 no task would run: to keep them waiting, use `slotwise hold`"));
         }
-        if spec.indexes().nth(Self::TASKS_MAX).is_some() {
+        if spec.tasks() > Self::TASKS_MAX {
             return Err(refuse(&format!("it has over {} tasks: split it", Self::TASKS_MAX)));
         }
-        if let Some(twice) = spec.indexes().find(|&index| !seen.insert(index)) {
+        let mut seen = BTreeSet::new();
+        if let Some(twice) = spec.indexes().take_while(|_| spec.ranges() > 1).find(|&index| !seen.insert(index)) {
             return Err(refuse(&format!("it has index {twice} twice")));
         }
         Ok(spec)

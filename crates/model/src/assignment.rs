@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ArrayTask, AttemptId, Consumption, ControlPlaneId, Environment, GpuSet, HealthReport, JOB_DIR, JobAccess, Lease,
-    Memory, Program, Repair, Resources, Runs, Scrape, ServiceName, Span, TraceId, UserName, Warning,
+    ArrayTask, AttemptId, BudgetPath, Consumption, ControlPlaneId, Environment, GpuSet, HealthReport, JOB_DIR,
+    JobAccess, Lease, Memory, Program, Repair, Resources, Runs, Scrape, ServiceName, Span, TraceId, UserName, Warning,
 };
 
 /// Everything that should be on one node.
@@ -31,6 +31,8 @@ pub struct Assignment {
     pub order: Order,
     /// With an order to stop: the job is to go on elsewhere, so its steps get their warning signal first.
     pub warns: bool,
+    /// With an order to stop: it gets no grace.
+    pub kills: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -65,6 +67,8 @@ pub struct Launch {
     pub access: Option<JobAccess>,
     /// It is stopped if its node's [`Lease`] runs out.
     pub is_leased: bool,
+    /// For the job and the operator's scripts to know.
+    pub budget: Option<BudgetPath>,
 }
 
 /// What a service's replica needs beyond a job.

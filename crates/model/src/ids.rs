@@ -219,6 +219,11 @@ impl BudgetPath {
         std::iter::successors(Some(self.clone()), Self::parent)
     }
 
+    /// Its name once `from` has become `to`. Unset if that would be too deep.
+    pub fn moved(&self, from: &Self, to: &Self) -> Option<Self> {
+        if from.covers(self) { format!("{to}{}", &self.0[from.0.len()..]).parse().ok() } else { Some(self.clone()) }
+    }
+
     /// Whether `other` is this budget or lies below it.
     pub fn covers(&self, other: &Self) -> bool {
         other.0.strip_prefix(&*self.0).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))

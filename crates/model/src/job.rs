@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ArraySpec, BudgetPath, ClusterName, Cpus, Dependency, Digest, GpuType, Memory, NodeChoice, NodeName, Notify,
-    ParseError, Span, StartTime, Warning, work::Work,
+    ArraySpec, BudgetPath, ClusterName, Cpus, Dependency, GpuType, Memory, NodeChoice, NodeName, Notify, ParseError,
+    Span, StartTime, Warning, work::Work,
 };
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -166,16 +166,6 @@ pub struct Contract {
 #[serde(try_from = "i64", into = "i64")]
 pub struct Priority(u8);
 
-#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Environment(pub BTreeMap<String, String>);
-
-/// It may hold secrets, and libraries log whole messages.
-impl fmt::Debug for Environment {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "Environment({} hidden)", self.0.len())
-    }
-}
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum JobState {
@@ -189,6 +179,19 @@ pub enum JobState {
 }
 
 impl JobSpec {
+    /// Roughly, the memory that the parts take which can be large, and which no update changes.
+    pub fn bytes(&self) -> usize {
+        /// Of one entry of a list, beside its text.
+        const ENTRY: usize = 40;
+        let Program { command, folder, output, error, image, .. } = &self.program;
+        let texts = command.iter().chain([folder]).chain(output).chain(error).chain(&self.notify.to);
+        let texts = texts.chain(image.iter().flat_map(|image| &image.mounts));
+        let texts = texts.chain(self.labels.iter().flat_map(|(name, value)| [name, value]));
+        let nodes = self.shape.choice.iter().map(|choice| choice.among.len() + choice.except.len()).sum::<usize>();
+        let entries = nodes + self.after.len() + self.array.as_ref().map_or(0, ArraySpec::ranges);
+        texts.map(|text| text.len() + ENTRY).sum::<usize>() + entries * ENTRY
+    }
+
     /// For [`Shape::protocol`]. An agent of the release before has no place for what has been added since.
     pub fn protocol_needed(&self) -> u8 {
         let Program { runs, script, overwrite, takes_input, .. } = &self.program;
@@ -286,12 +289,6 @@ impl From<Priority> for i64 {
 impl fmt::Display for Priority {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.0.fmt(f)
-    }
-}
-
-impl Environment {
-    pub fn digest(&self) -> Digest {
-        Digest::of(self.0.iter().flat_map(|(name, value)| [name, value]))
     }
 }
 

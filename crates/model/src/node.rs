@@ -58,6 +58,14 @@ impl NodeSpec {
         Resources { gpus, cpus: shape.cpus.unwrap_or(Cpus(cpus)), memory: shape.memory.unwrap_or(Memory(memory)) }
     }
 
+    /// The node's other GPUs that lack their part of the CPUs or the memory while `held` is taken.
+    pub fn gpus_stranded_by(&self, held: Resources) -> u32 {
+        let (left, each) = (self.resources() - held, self.allot(&Shape::default(), GpuSet::EMPTY));
+        let served = [(left.cpus.0, each.cpus.0), (left.memory.0, each.memory.0)];
+        let served = served.into_iter().filter_map(|(left, each)| left.checked_div(each)).min().unwrap_or(u64::MAX);
+        u64::from(left.gpus.len()).saturating_sub(served) as u32
+    }
+
     /// Whether one rank of `shape` would fit if the node were empty.
     pub fn suits(&self, shape: &Shape) -> bool {
         let right_type =

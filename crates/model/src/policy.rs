@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ClusterName, Fault, FaultClass, GpuType, Principal, Profile, ProfileName, Span, UserName};
+use crate::{
+    ClusterName, Contract, Fault, FaultClass, GpuType, Memory, Principal, Profile, ProfileName, SignOn, Span, UserName,
+};
 
 /// What an operator has set. The methods of the same names fill in the defaults.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -36,6 +38,13 @@ pub struct Policy {
     pub mail_domains: Option<Vec<String>>,
     /// Like `smtp://mail:25`, or `smtps://mail` for TLS. Unset, each replica's own machine.
     pub mail_relay: Option<String>,
+    /// Of a job that gives none. Unset, it is `max_time_limit`.
+    pub default_time_limit: Option<Span>,
+    pub max_time_limit: Option<Span>,
+    pub max_free_grace: Option<Span>,
+    pub max_queued_per_user: Option<u32>,
+    pub max_bytes_per_user: Option<Memory>,
+    pub sign_on: Option<SignOn>,
 }
 
 impl Policy {
@@ -79,6 +88,33 @@ impl Policy {
         self.login_life.unwrap_or(Span::from_hours(1))
     }
 
+    pub fn default_time_limit(&self) -> Span {
+        self.default_time_limit.unwrap_or(Span::FOREVER).min(self.max_time_limit())
+    }
+
+    pub fn max_time_limit(&self) -> Span {
+        self.max_time_limit.unwrap_or(Span::FOREVER)
+    }
+
+    /// The longest that a job which pays nothing can keep its GPUs from one that pays.
+    pub fn max_free_grace(&self) -> Span {
+        self.max_free_grace.unwrap_or(Contract::GRACE_DEFAULT)
+    }
+
+    /// The largest array fits, with jobs that wait for it.
+    pub fn max_queued_per_user(&self) -> usize {
+        self.max_queued_per_user.unwrap_or(125_000) as usize
+    }
+
+    /// Of the commands and environments of a user's jobs that have not ended.
+    pub fn max_bytes_per_user(&self) -> usize {
+        (self.max_bytes_per_user.unwrap_or(Memory(128)).0 as usize) << 20
+    }
+
+    pub fn sign_on(&self) -> Option<&SignOn> {
+        self.sign_on.as_ref().filter(|sign_on| !sign_on.issuer.is_empty())
+    }
+
     pub fn class_of(&self, fault: Fault) -> FaultClass {
         self.faults.get(&fault).copied().unwrap_or_else(|| fault.default_class())
     }
@@ -115,6 +151,12 @@ impl Policy {
             webhooks: new.webhooks.or(old.webhooks),
             mail_domains: new.mail_domains.or(old.mail_domains),
             mail_relay: new.mail_relay.or(old.mail_relay),
+            default_time_limit: new.default_time_limit.or(old.default_time_limit),
+            max_time_limit: new.max_time_limit.or(old.max_time_limit),
+            max_free_grace: new.max_free_grace.or(old.max_free_grace),
+            max_queued_per_user: new.max_queued_per_user.or(old.max_queued_per_user),
+            max_bytes_per_user: new.max_bytes_per_user.or(old.max_bytes_per_user),
+            sign_on: new.sign_on.or(old.sign_on),
         }
     }
 }

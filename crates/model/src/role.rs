@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 #[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
+    /// Takes backups, and can do nothing else
+    Backup,
     /// Looks, and changes nothing
     Viewer,
     /// Runs jobs, and divides the budgets that they manage

@@ -9,7 +9,7 @@ use std::{io, time::Duration};
 
 use rustix::net::sockopt;
 use rustls::{AlertDescription, CertificateError};
-use slotwise_certificates::{Certificate, Holder, REPLICA_HOST};
+use slotwise_certificates::{Authority, Certificate, Holder, REPLICA_HOST};
 use slotwise_codec::VERSION;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -31,6 +31,8 @@ const DEAD_AFTER: Duration = Duration::from_secs(5);
 
 /// Of a connection on which nothing is sent.
 const PROBE_AFTER: Duration = Duration::from_secs(15);
+/// A large fleet's heartbeats are rare. The kernels' own probes cost far less, and find a dead machine in [`DEAD_AFTER`].
+const PROBE_NODE_AFTER: Duration = Duration::from_secs(3);
 
 const DENIED: u8 = 0;
 const ADMITTED: u8 = 1;
@@ -107,7 +109,7 @@ impl Dialer {
 pub async fn fetch_authority(address: &str, pin: u128) -> io::Result<Certificate> {
     let (mut stream, mut certificate) = (open(address, Purpose::Authority).await?.take(4096), Certificate(Vec::new()));
     timeout(STEP_TIMEOUT, stream.read_to_end(&mut certificate.0)).await??;
-    let other = "it belongs to another control plane than the join token: check the address";
+    let other = "it belongs to another control plane than the join token, or has a newer authority: check the address";
     if certificate.pin() == pin { Ok(certificate) } else { Err(io::Error::other(other)) }
 }
 
@@ -133,6 +135,9 @@ fn explain(error: io::Error) -> io::Error {
         Some(rustls::Error::AlertReceived(AlertDescription::CertificateExpired)) => {
             denied("by its clock this certificate has expired: check the clocks, or join again with a new token")
         }
+        Some(rustls::Error::AlertReceived(AlertDescription::UnknownCA)) => {
+            denied("this certificate is from an authority that has been retired: join again with a new token")
+        }
         Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {
             io::Error::other("it belongs to another control plane: check the address")
         }
@@ -155,8 +160,8 @@ pub struct Acceptor {
 }
 
 impl Acceptor {
-    pub fn new(authority: &Certificate, own: std::sync::Arc<RenewingCertificate>) -> io::Result<Self> {
-        Ok(Self { tls: own.rpc_acceptor(authority)?, authority: authority.clone() })
+    pub fn new(authority: &Authority, own: std::sync::Arc<RenewingCertificate>) -> io::Result<Self> {
+        Ok(Self { tls: own.rpc_acceptor(&authority.trusted())?, authority: authority.certificate().clone() })
     }
 
     pub async fn greet(&self, stream: &mut TcpStream) -> io::Result<Greeting> {
@@ -165,8 +170,10 @@ impl Acceptor {
         let purpose = Purpose::ALL.into_iter().find(|&known| known as u8 == asked);
         let is_spoken = version == VERSION || (version == previous::VERSION_BEFORE && purpose != Some(Purpose::Peer));
         write_greeting(stream, if is_spoken { version } else { VERSION }, 0).await?;
-        // The answer to its next call will find out an agent that has gone. To probe a whole fleet as well would be a waste.
-        sockopt::set_socket_keepalive(&*stream, purpose != Some(Purpose::Control))?;
+        if purpose == Some(Purpose::Control) {
+            sockopt::set_tcp_keepidle(&*stream, PROBE_NODE_AFTER)?;
+            sockopt::set_tcp_keepintvl(&*stream, Duration::from_secs(1))?;
+        }
         match purpose {
             _ if !is_spoken => Err(other_version(version)),
             Some(purpose) => Ok(Greeting { purpose, version }),

@@ -2,15 +2,18 @@
 
 use std::{
     collections::BTreeSet,
+    io,
     time::{Duration, Instant},
 };
 
 use serde::{Deserialize, Serialize};
-use slotwise_certificates::{Certificate, PublicKey};
+use slotwise_certificates::{Certificate, NodeKey, PublicKey};
 use slotwise_model::{
     Assignments, AttemptId, ControlPlaneId, Fault, Lease, Memory, NodeName, NodeSpec, OrphanedAttempt, Principal,
     Report, Session, Span, Stream, Timestamp, Token, UserName,
 };
+
+use crate::Dialer;
 
 /// The shortest. The leader of a large fleet asks for a longer one.
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
@@ -55,6 +58,12 @@ pub trait Control {
 
     /// The answer to [`Declined::Restored`].
     async fn adopt(found: Vec<OrphanedAttempt>) -> Result<(), Declined>;
+
+    /// Any replica answers this.
+    async fn directory() -> Result<Directory, Declined>;
+
+    /// A login node says what has changed of the accounts that it was last given, and is given them again.
+    async fn accounts(changed: Vec<Account>) -> Result<Accounts, Declined>;
 }
 
 /// What an agent offers the leader, over a connection that the agent opens when it is told to.
@@ -65,6 +74,27 @@ pub trait NodeOutput {
 
     /// To the terminal of an attempt that has one.
     async fn write(attempt: AttemptId, keys: Keystrokes) -> Result<(), String>;
+}
+
+/// Where the replicas are.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Directory {
+    /// The RPC address under which the replica that answers is listed.
+    pub own: String,
+    /// The rest is empty for a node that it does not know.
+    pub rpc: Vec<String>,
+    pub api: Vec<String>,
+    /// In PEM.
+    pub authority: String,
+}
+
+/// A user and their groups, unless the account has gone.
+pub type Account = (UserName, Option<BTreeSet<Principal>>);
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Accounts {
+    pub known: Vec<Account>,
+    pub ask_again_in: Duration,
 }
 
 /// What ends a wait for assignments.
@@ -83,6 +113,19 @@ pub struct IssuedCertificate {
     pub authority: Certificate,
     pub certificate: Certificate,
     pub life: Duration,
+    /// These two are for the replicas that an authority's replacement has yet to reach.
+    pub previous_authority: Option<Certificate>,
+    pub chain: Vec<Certificate>,
+}
+
+impl IssuedCertificate {
+    pub fn trusted(&self) -> Vec<Certificate> {
+        [&self.authority].into_iter().chain(&self.previous_authority).cloned().collect()
+    }
+
+    pub fn dialer(&self, key: &NodeKey) -> io::Result<Dialer> {
+        Dialer::node(&self.trusted(), key.with(&self.certificate, &self.chain)?)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -102,6 +145,8 @@ pub struct Heartbeat {
     pub in_touch_for: Span,
     /// In words, if the disk of its folder is full.
     pub full_disk: Option<String>,
+    /// The fingerprint of the authorities that its certificate came with.
+    pub trust: u128,
 }
 
 /// The answer to a heartbeat, which renews the node's lease.
@@ -113,6 +158,10 @@ pub struct Receipt {
     pub assigned: (u32, u64),
     /// The lease that it should hold.
     pub offer: Lease,
+    /// The fingerprint of the leader's authorities. A node with others renews its certificate.
+    pub trust: u128,
+    /// It changes when the replicas do.
+    pub membership: u64,
 }
 
 /// What the latest probe of a GPU found.

@@ -48,7 +48,9 @@ fn what_agents_and_replicas_send_has_the_recorded_layout() {
             Assignments: Result<NodeUpdate, Declined>,
             Renew: Result<IssuedCertificate, Declined>,
             LogIn: Result<Session, Declined>,
-            Adopt: Result<(), Declined>
+            Adopt: Result<(), Declined>,
+            Directory: Result<Directory, Declined>,
+            Accounts: Result<Accounts, Declined>
         }
         NodeOutputResponse { Read: Result<Chunk, String>, Write: Result<(), String> }
     }

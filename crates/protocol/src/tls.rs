@@ -15,7 +15,7 @@ use rustls::{
     sign::{CertifiedKey, SingleCertAndKey},
     version::TLS13,
 };
-use slotwise_certificates::{Authority, Certificate, NodeKey, provider};
+use slotwise_certificates::{Authority, Certificate, provider};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 /// A certificate is replaced when this part of its life has passed, which leaves the rest for outages.
@@ -75,9 +75,8 @@ impl RenewingCertificate {
     }
 
     /// Whoever shows no certificate gets through this too, since a node that joins has none yet.
-    pub(crate) fn rpc_acceptor(self: Arc<Self>, authority: &Certificate) -> io::Result<TlsAcceptor> {
-        let verifier =
-            WebPkiClientVerifier::builder_with_provider(roots(authority)?, provider()).allow_unauthenticated();
+    pub(crate) fn rpc_acceptor(self: Arc<Self>, trusted: &[Certificate]) -> io::Result<TlsAcceptor> {
+        let verifier = WebPkiClientVerifier::builder_with_provider(roots(trusted)?, provider()).allow_unauthenticated();
         let config = ServerConfig::builder_with_provider(provider()).with_protocol_versions(&[&TLS13]);
         let config =
             config.map_err(io::Error::other)?.with_client_cert_verifier(verifier.build().map_err(io::Error::other)?);
@@ -115,16 +114,16 @@ impl ResolvesClientCert for RenewingCertificate {
 pub struct Dialer(pub(crate) TlsConnector);
 
 impl Dialer {
-    pub fn replica(authority: &Certificate, own: Arc<RenewingCertificate>) -> io::Result<Self> {
-        Ok(Self::new(trusting(authority)?.with_client_cert_resolver(own)))
+    pub fn replica(trusted: &[Certificate], own: Arc<RenewingCertificate>) -> io::Result<Self> {
+        Ok(Self::new(trusting(trusted)?.with_client_cert_resolver(own)))
     }
 
-    pub fn node(authority: &Certificate, key: &NodeKey, own: &Certificate) -> io::Result<Self> {
-        Ok(Self::new(trusting(authority)?.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key.with(own)?)))))
+    pub fn node(trusted: &[Certificate], own: CertifiedKey) -> io::Result<Self> {
+        Ok(Self::new(trusting(trusted)?.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(own)))))
     }
 
     pub fn anonymous(authority: &Certificate) -> io::Result<Self> {
-        Ok(Self::new(trusting(authority)?.with_no_client_auth()))
+        Ok(Self::new(trusting(std::slice::from_ref(authority))?.with_no_client_auth()))
     }
 
     fn new(mut config: ClientConfig) -> Self {
@@ -133,13 +132,13 @@ impl Dialer {
     }
 }
 
-fn trusting(authority: &Certificate) -> io::Result<ConfigBuilder<ClientConfig, WantsClientCert>> {
+fn trusting(trusted: &[Certificate]) -> io::Result<ConfigBuilder<ClientConfig, WantsClientCert>> {
     let config = ClientConfig::builder_with_provider(provider()).with_protocol_versions(&[&TLS13]);
-    Ok(config.map_err(io::Error::other)?.with_root_certificates(roots(authority)?))
+    Ok(config.map_err(io::Error::other)?.with_root_certificates(roots(trusted)?))
 }
 
-fn roots(authority: &Certificate) -> io::Result<Arc<RootCertStore>> {
+fn roots(trusted: &[Certificate]) -> io::Result<Arc<RootCertStore>> {
     let mut roots = RootCertStore::empty();
-    roots.add(authority.0.clone().into()).map_err(io::Error::other)?;
+    trusted.iter().try_for_each(|authority| roots.add(authority.0.clone().into())).map_err(io::Error::other)?;
     Ok(Arc::new(roots))
 }

@@ -1,6 +1,7 @@
 //! Which waiting job goes next, and which running job gives way.
 
 pub(crate) mod arrears;
+pub(crate) mod ceilings;
 pub(crate) mod groups;
 pub(crate) mod points;
 pub(crate) mod preemption;

@@ -10,6 +10,7 @@ import { page as plan } from "./plan.js";
 import { page as queue } from "./queue.js";
 import { page as replicas } from "./replicas.js";
 import { page as services } from "./services.js";
+import { comeBack, goToProvider, isOffered } from "./sign-on.js";
 
 /** @type {Record<string, import("./dom.js").Page>} */
 const TABS = { plan, queue, services, budgets, nodes, replicas };
@@ -33,11 +34,15 @@ function signIn(problem) {
     token.set(field.value);
     open();
   };
+  const onclick = () => goToProvider().catch((error) => signIn(error.message));
+  const provider = h("button", { type: "button", hidden: true, onclick }, "Use single sign-on");
+  isOffered().then((offered) => provider.hidden = !offered, () => {});
   document.body.replaceChildren(
     h(
       "form",
       { className: "card sign-in", onsubmit },
       brand(),
+      provider,
       h("label", {}, "Token", field),
       problem && h("p", { className: "alarm", role: "alert" }, problem),
       h("button", {}, "Sign in"),
@@ -114,4 +119,4 @@ function open() {
 // A canvas does not follow the style sheet by itself.
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", refresh);
 addEventListener("hashchange", open);
-open();
+comeBack().then(open, (error) => signIn(error.message));

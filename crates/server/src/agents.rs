@@ -3,6 +3,5 @@
 pub(crate) mod declined;
 pub(crate) mod enrolment;
 pub(crate) mod issuer;
-pub(crate) mod links;
 pub(crate) mod listener;
 pub(crate) mod node_link;

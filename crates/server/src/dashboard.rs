@@ -16,7 +16,7 @@ macro_rules! files {
 #[rustfmt::skip]
 const FILES: &[(&str, &str)] = files![
     "index.html", "style.css", "icon.svg", "main.js", "api.js", "dom.js", "format.js", "chart.js", "timeline.js",
-    "plan.js", "queue.js", "job.js", "services.js", "budgets.js", "nodes.js", "replicas.js"
+    "plan.js", "queue.js", "job.js", "services.js", "budgets.js", "nodes.js", "sign-on.js", "replicas.js"
 ];
 
 pub(crate) fn router<S>(consensus: Consensus) -> Router<S> {
@@ -28,7 +28,7 @@ async fn index(consensus: State<Consensus>) -> Response {
 }
 
 async fn file(State(consensus): State<Consensus>, Path(name): Path<String>) -> Response {
-    let replicas: Vec<_> = consensus.replica_statuses().into_iter().map(|status| status.member.api).collect();
+    let replicas: Vec<_> = consensus.members().1.into_iter().map(|member| member.api).collect();
     if name == "replicas.json" {
         return Json(replicas).into_response();
     }

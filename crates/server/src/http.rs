@@ -1,10 +1,14 @@
 //! The HTTP API.
 
 pub(crate) mod access;
+mod afterwards;
+pub(crate) mod audit_gate;
 pub(crate) mod body;
 pub(crate) mod budgets;
 pub(crate) mod caller;
 pub(crate) mod context;
+mod cost;
+mod differences;
 pub(crate) mod endpoints;
 pub(crate) mod error;
 pub(crate) mod events;
@@ -25,6 +29,8 @@ pub(crate) mod queue;
 mod rollouts;
 pub(crate) mod routes;
 pub(crate) mod services;
+mod sign_on;
 pub(crate) mod throttle;
 pub(crate) mod timeline;
 pub(crate) mod usage;
+mod users;

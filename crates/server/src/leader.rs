@@ -24,5 +24,6 @@ pub(crate) mod node_monitor;
 pub(crate) mod notifier;
 pub(crate) mod output_connections;
 pub(crate) mod planner;
+mod sealer;
 pub(crate) mod supervisor;
 pub(crate) mod waiters;

@@ -7,8 +7,10 @@ mod agents;
 mod capacity;
 mod dashboard;
 mod http;
-mod job_access;
 mod leader;
+mod links;
+mod provider;
+mod secrets;
 mod start;
 
 pub use http::routes::api_description;

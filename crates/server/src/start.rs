@@ -4,9 +4,9 @@ use std::{collections::BTreeMap, io, net::SocketAddr, num::NonZeroU32, path::Pat
 
 use futures::future::BoxFuture;
 use slotwise_actors::{Mailbox, Tree};
-use slotwise_certificates::Authority;
+use slotwise_certificates::{Authority, fingerprint};
 use slotwise_consensus::{Consensus, Failure, Member};
-use slotwise_model::{ReplicaName, host_and_port};
+use slotwise_model::{ReplicaName, Token, host_and_port};
 use slotwise_protocol::{Acceptor, Dialer, RenewingCertificate};
 use tokio::{
     net::{TcpListener, TcpSocket},
@@ -16,10 +16,12 @@ use tokio::{
 
 use crate::{
     FenceHook,
-    agents::{self, issuer::Issuer, links::Links, listener::RpcListener},
+    agents::{self, issuer::Issuer, listener::RpcListener},
     capacity::Capacity,
     http::{self, context::Replica, listener::ApiListener, throttle::Throttle},
     leader::{handles::WhileLeading, supervisor::Leader},
+    links::Links,
+    provider::Provider,
 };
 
 pub struct Settings {
@@ -35,6 +37,9 @@ pub struct Settings {
     pub api: SocketAddr,
     pub rpc: SocketAddr,
     pub peers: BTreeMap<ReplicaName, String>,
+    pub only_peers: bool,
+    /// For a provider that does not take public clients.
+    pub sign_on_secret: Option<Token>,
     pub heartbeat: Duration,
     pub snapshot_every: u64,
     pub fence_hook: Option<FenceHook>,
@@ -80,6 +85,8 @@ async fn serve(settings: Settings, runtimes: Runtimes, shutdown: impl Future) ->
         api,
         rpc,
         peers,
+        only_peers,
+        sign_on_secret,
         heartbeat,
         snapshot_every,
         fence_hook,
@@ -90,6 +97,7 @@ async fn serve(settings: Settings, runtimes: Runtimes, shutdown: impl Future) ->
         |address: SocketAddr| if address.ip().is_unspecified() { host.clone() } else { address.ip().to_string() };
     let (authority, hosts) = (Arc::new(authority), vec![host_of(api), host.clone(), "localhost".into()]);
     let own = RenewingCertificate::from_authority(authority.clone(), hosts, certificate_life)?;
+    let (trust, has_own_certificate) = (fingerprint(&authority.trusted()), api_certificate.is_some());
     let api_tls = match api_certificate {
         Some((chain, key)) => Some(RenewingCertificate::from_files(chain, key)?),
         None => Some(own.clone()).filter(|_| !api.ip().is_loopback()),
@@ -100,12 +108,12 @@ async fn serve(settings: Settings, runtimes: Runtimes, shutdown: impl Future) ->
         api: format!("http{}://{api_address}", if api_tls.is_some() { "s" } else { "" }),
         rpc: rpc_address,
     };
-    let (acceptor, dialer) =
-        (Acceptor::new(authority.certificate(), own.clone())?, Dialer::replica(authority.certificate(), own)?);
+    let (acceptor, dialer) = (Acceptor::new(&authority, own.clone())?, Dialer::replica(&authority.trusted(), own)?);
 
     let (api_listener, rpc_listener, metrics) =
         (listen(api, &runtimes.api)?, listen(rpc, &Handle::current())?, http::metrics::install());
-    let settings = slotwise_consensus::Settings { folder, member, dialer, peers, heartbeat, snapshot_every };
+    let settings =
+        slotwise_consensus::Settings { folder, member, dialer, peers, only_peers, heartbeat, snapshot_every };
     let (tree, capacity) = (Tree::root(), Capacity::of_this_process(connections_max));
     let (consensus, mut actors) = Consensus::start(settings, runtimes.raft, tree.clone()).await?;
     let (for_api, for_links, links) = (WhileLeading::default(), WhileLeading::default(), Links::default());
@@ -117,6 +125,10 @@ async fn serve(settings: Settings, runtimes: Runtimes, shutdown: impl Future) ->
         tree: tree.clone(),
         links: links.clone(),
         authority: authority.clone(),
+        trust,
+        has_own_certificate,
+        provider: Provider::new(sign_on_secret),
+        audit_gate: Default::default(),
         has_fence_hook: fence_hook.is_some(),
     });
     let [for_handshakes, for_nodes, for_output] = [capacity.handshakes, capacity.nodes, capacity.output_connections]
@@ -126,15 +138,16 @@ async fn serve(settings: Settings, runtimes: Runtimes, shutdown: impl Future) ->
         acceptor,
         consensus: consensus.clone(),
         leader: for_links.clone(),
-        issuer: Issuer { authority, life: certificate_life },
-        links,
+        issuer: Issuer { authority: authority.clone(), life: certificate_life, trust },
+        links: links.clone(),
         for_handshakes,
         for_links: for_nodes,
         for_output,
     };
     let api_listener =
         ApiListener::new(api_listener, api_tls.map(RenewingCertificate::api_acceptor).transpose()?, context, capacity);
-    let leader = Leader { consensus: consensus.clone(), fence_hook, for_api, for_links, tree: tree.clone() };
+    let leader =
+        Leader { consensus: consensus.clone(), authority, links, fence_hook, for_api, for_links, tree: tree.clone() };
     actors.push(tree.spawn("leader", &Mailbox::default(), move |tree| Leader { tree: tree.clone(), ..leader.clone() }));
     actors.push(tree.spawn_loop("rpc-listener", Arc::new(rpc_listener), agents::listener::serve));
     actors.push(tree.spawn_loop("metrics-upkeep", metrics, http::metrics::keep_up));

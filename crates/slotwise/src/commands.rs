@@ -3,11 +3,14 @@
 use std::path::PathBuf;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use slotwise_model::{ClusterName, JobId, NodeName, Span};
+use slotwise_model::{ClusterName, JobId, Span};
 
 use crate::{
-    admin::{agent, audit, backup, init, join, replica, server, token},
-    fleet::{apply, budgets, dashboard, doctor, gateway, maintenance, nodes, rollout, services, status, usage},
+    admin::{accounting, agent, audit, authority, backup, init, join, login, replica, server, token, user},
+    fleet::{
+        apply, budgets, dashboard, doctor, gateway, maintenance, nodes, rollout, selection::Selection, services,
+        status, usage,
+    },
     jobs::{
         array_logs, attach, change, checkpoint, events, exec, explain, list, logs, run, show, slurm, submit, tunnels,
         wait,
@@ -17,7 +20,7 @@ use crate::{
     trials::{chaos, demo, dev, replay},
 };
 
-// Each job costs two processes, and to build the arguments of every subcommand would be much of their work.
+// To build the arguments of every subcommand would be much of a quick command's work.
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub enum Command {
@@ -26,8 +29,8 @@ pub enum Command {
     /// Run a control plane with simulated GPUs on this machine
     Dev(dev::Args),
 
-    /// Get a token as your Unix user, on a login node
-    Login(token::LoginArgs),
+    /// Get a token: as your Unix user on a login node, or by single sign-on
+    Login(login::Args),
     /// Show whom your token speaks for
     Whoami(Format),
     /// Queue a command or a Slurm batch script, and print its id
@@ -49,7 +52,7 @@ pub enum Command {
     /// Wait for jobs to end; succeed if they all did
     Wait(change::Ids),
     /// Stop jobs, or take them out of the queue
-    Cancel(change::Ids),
+    Cancel(change::CancelArgs),
     /// Change a job's limit, contract, size or budget
     Update(Box<change::UpdateArgs>),
     /// Queue an ended job again, with those that waited for it, and print the id to wait for
@@ -90,6 +93,8 @@ pub enum Command {
     Delete(apply::Delete),
     /// List who changed what
     Audit(audit::Args),
+    /// Print every ended attempt and audited change, as JSON lines
+    Accounting(accounting::Args),
     /// List services, with their replicas and demand
     Services(Format),
     /// Follow, promote or undo the rollout of a service
@@ -119,10 +124,10 @@ pub enum Command {
     Doctor(doctor::Args),
     /// List nodes
     Nodes(Format),
-    /// Give a node no new work, and empty it as contracts run out
+    /// Give nodes no new work, and empty them as contracts run out
     Drain(nodes::DrainArgs),
-    /// Put a drained node, and its quarantined GPUs, back in service
-    Undrain { node: NodeName },
+    /// Put drained nodes, and their quarantined GPUs, back in service
+    Undrain(Selection),
     /// Start no more jobs in a cluster. Running jobs go on, and services go on scaling
     Pause(maintenance::PauseArgs),
     /// Let a paused cluster start jobs again
@@ -138,6 +143,12 @@ pub enum Command {
     /// Manage tokens
     #[command(subcommand)]
     Token(token::Command),
+    /// List users, or shut one out
+    #[command(subcommand)]
+    User(user::Command),
+    /// Show or replace the certificate authority
+    #[command(subcommand)]
+    Authority(authority::Command),
     /// Choose the leader, or remove a replica
     #[command(subcommand)]
     Replica(replica::Command),
@@ -183,7 +194,7 @@ impl Command {
         match self {
             Self::Demo => demo::run(),
             Self::Dev(args) => dev::run(args),
-            Self::Login(args) => token::login(args),
+            Self::Login(args) => login::run(args),
             Self::Whoami(format) => token::whoami(format),
             Self::Submit(args) => submit::run(*args),
             Self::Run(args) => run::run(*args),
@@ -216,6 +227,9 @@ impl Command {
             Self::Apply(args) => apply::run(args),
             Self::Delete(target) => apply::delete(target),
             Self::Audit(args) => audit::run(args),
+            Self::Accounting(args) => accounting::run(args),
+            Self::User(command) => user::run(command),
+            Self::Authority(command) => authority::run(command),
             Self::Services(format) => services::run(format),
             Self::Rollout(command) => rollout::run(command),
             Self::Gateway(args) => gateway::run(args),
@@ -229,7 +243,7 @@ impl Command {
             Self::Status(format) => status::run(format),
             Self::Nodes(format) => nodes::run(format),
             Self::Drain(args) => nodes::drain(args),
-            Self::Undrain { node } => nodes::undrain(&node),
+            Self::Undrain(nodes) => nodes::undrain(nodes),
             Self::Pause(args) => maintenance::pause(args),
             Self::Resume { cluster } => maintenance::resume(&cluster),
             Self::Maintenance(command) => maintenance::run(command),

@@ -9,6 +9,7 @@ pub mod gateway;
 pub mod maintenance;
 pub mod nodes;
 pub mod rollout;
+pub mod selection;
 pub mod services;
 pub mod status;
 pub mod usage;

@@ -49,7 +49,7 @@ impl State {
             Command::SetWindow { name, window } => self.set_window(author, name, window),
             Command::RemoveWindow { name } => self.remove_window(author, name),
             Command::NoteBackup => self.note_backup(author),
-            Command::Restore { backup_at } => Ok(self.restore(*backup_at)),
+            Command::Restore { backup_at, suspends_access } => Ok(self.restore(*backup_at, *suspends_access)),
             Command::Adopt { node, agent, found } => self.adopt(node, *agent, found),
             Command::HandOver { .. } => author.require(Role::Operator, "choose the leader").map(|()| Outcome::Done),
             Command::RemoveReplica { folders, .. } => self.note_removal(author, folders),
@@ -69,6 +69,18 @@ impl State {
             Command::Checkpoint { attempt, loaded } => self.note_checkpoint(author, *attempt, *loaded),
             Command::Hung { attempt } => Ok(self.stop_hung(*attempt)),
             Command::Requeue { attempt, held } => self.requeue_on_request(author, *attempt, *held),
+            Command::Upgrade { rules } => Ok(self.upgrade(*rules)),
+            Command::Kill { jobs } => self.kill(author, jobs),
+            Command::MoveBudget { from, to } => self.move_budget(author, from, to),
+            Command::DisableUser { user, reason, heir } => self.disable_user(author, user, reason, heir.as_ref()),
+            Command::EnableUser { user } => self.enable_user(author, user),
+            Command::SignOn(login) => self.sign_on(login),
+            Command::UpdateGroups { node, agent, users } => self.update_groups(node, *agent, users),
+            Command::ResumeAccess => self.resume_access(author),
+            Command::Note(_) => Ok(Outcome::Done),
+            Command::Archived { up_to } => Ok(self.accounting.forget(*up_to)),
+            Command::UseSecret { id } => Ok(self.use_secret(*id)),
+            Command::Seal { environments } => Ok(self.seal(environments)),
         }
     }
 
@@ -76,7 +88,7 @@ impl State {
         require(self.id.is_none(), "control plane", "it has been founded")?;
         self.id = Some(id);
         self.founded_at = self.now;
-        self.keep_token(founder.clone());
+        self.keep_token(founder.clone(), None);
         Ok(Outcome::Done)
     }
 }

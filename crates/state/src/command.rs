@@ -5,11 +5,13 @@ use std::{collections::BTreeSet, sync::Arc};
 use serde::{Deserialize, Serialize};
 use slotwise_model::{
     AgentId, AttemptId, BudgetPath, Changes, ClusterName, ControlPlaneId, Digest, Environment, ExpectedDemand, Fault,
-    JobId, JobSpec, Manifest, NodeName, NodeSpec, OrphanedAttempt, Priority, ReplicaName, Report, ServiceName, Span,
-    Timestamp, TokenName, UserName, WindowName,
+    JobId, JobSpec, Manifest, NodeName, NodeSpec, OrphanedAttempt, Principal, Priority, ReplicaName, Report,
+    ServiceName, Span, Timestamp, TokenName, UserName, WindowName,
 };
 
-use crate::{Author, Block, Delivery, Difference, Login, NewGrant, Refusal, Reservation, Window};
+use crate::{
+    Access, Author, Block, Delivery, Difference, Login, NewGrant, ProviderLogin, Refusal, Reservation, Window,
+};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
@@ -119,6 +121,7 @@ pub enum Command {
     /// Applied to a backup, and never proposed.
     Restore {
         backup_at: Timestamp,
+        suspends_access: bool,
     },
     /// Every attempt that a node has, after a restore.
     Adopt {
@@ -202,6 +205,50 @@ pub enum Command {
     /// They have been delivered, or given up.
     ClearNotices {
         numbers: Vec<u64>,
+    },
+    /// Later commands are judged by the rules of this format version. Earlier ones were acknowledged under the old rules.
+    Upgrade {
+        rules: u8,
+    },
+    /// As `Cancel`, with no grace.
+    Kill {
+        jobs: Vec<JobId>,
+    },
+    MoveBudget {
+        from: BudgetPath,
+        to: BudgetPath,
+    },
+    DisableUser {
+        user: UserName,
+        reason: String,
+        /// Unset, their services are deleted.
+        heir: Option<UserName>,
+    },
+    EnableUser {
+        user: UserName,
+    },
+    SignOn(ProviderLogin),
+    /// What a login node now knows of users who logged in earlier: their groups, unless their account has gone.
+    UpdateGroups {
+        node: NodeName,
+        agent: AgentId,
+        users: Vec<(UserName, Option<BTreeSet<Principal>>)>,
+    },
+    /// Ends the suspension that a restore began.
+    ResumeAccess,
+    /// Only for the audit trail: a call that changed nothing.
+    Note(Access),
+    /// Most replicas have the accounting records up to this number on their disks.
+    Archived {
+        up_to: u64,
+    },
+    /// Attempts that start from now on have their secrets from this one of the authority's file.
+    UseSecret {
+        id: u64,
+    },
+    /// Replaces environments that the first release stored in the clear, each known by its digest.
+    Seal {
+        environments: Vec<(Digest, Environment)>,
     },
 }
 

@@ -7,14 +7,6 @@ use slotwise_model::{AttemptId, ClusterName, JobId, NodeName, ServiceName, Span,
 
 use crate::{Node, Outcome, Presence, State, StopCause};
 
-/// Ended jobs beyond this many are forgotten early, oldest first.
-const ENDED_JOBS_MAX: usize = 100_000;
-/// Far longer than any client retries.
-const KEYS_KEPT: Span = Span::from_days(1);
-const KEYS_MAX: usize = 500_000;
-/// Forgetting is never urgent, so it is done in batches.
-const FORGETTING_SLACK: Span = Span::from_secs(1);
-
 enum Due {
     Restart(JobId),
     ClaimLapses(JobId),
@@ -52,7 +44,7 @@ impl State {
                 }
                 Due::Lost(node, since) => self.set_absent(&node, Presence::Lost { since, declared: false }),
                 Due::Drain(node) => self.advance_drain(&node),
-                Due::Maintenance => self.advance_maintenance(),
+                Due::Maintenance => self.advance_maintenance(None),
                 Due::Forget => self.forget(),
                 Due::TrialFails(service) => self.fail_trial(&service),
                 Due::Review => self.review_suspicions(),
@@ -103,44 +95,5 @@ impl State {
     /// So much silence is more likely a fault of the network than of the nodes, and none is then taken for lost.
     pub fn is_cut_off(&self, cluster: &ClusterName) -> bool {
         self.nodes.clusters().get(cluster).is_some_and(|count| count.unheard > 2 && 3 * count.unheard > count.nodes)
-    }
-
-    fn next_forgetting(&self) -> Timestamp {
-        self.oldest_job_expires().min(self.oldest_key_expires()) + FORGETTING_SLACK
-    }
-
-    fn oldest_job_expires(&self) -> Timestamp {
-        let kept = if self.ended.len() > ENDED_JOBS_MAX { Span::ZERO } else { self.policy.keep_jobs() };
-        self.ended.front().map_or(Timestamp::NEVER, |&(at, _)| at + kept)
-    }
-
-    fn oldest_key_expires(&self) -> Timestamp {
-        let kept = if self.idempotency_keys.len() > KEYS_MAX { Span::ZERO } else { KEYS_KEPT };
-        self.idempotency_keys_by_age.front().map_or(Timestamp::NEVER, |&(at, _)| at + kept)
-    }
-
-    fn forget(&mut self) {
-        // Whoever waits for a job has to hear of its end first.
-        self.settle_queue();
-        while self.oldest_job_expires() <= self.now
-            && let Some(job) = self.ended.pop_front().and_then(|(_, id)| self.jobs.remove(&id))
-        {
-            if self.members(job.submitted_as()).is_ok_and(|mut tasks| tasks.next().is_none()) {
-                self.arrays.remove(&job.submitted_as());
-            }
-            if self.members(job.submitted_as()).is_err() {
-                self.drop_start_time(job.submitted_as());
-            }
-            let (_, users) = &mut self.environments[&job.environment];
-            *users -= 1;
-            if *users == 0 {
-                self.environments.remove(&job.environment);
-            }
-        }
-        while self.oldest_key_expires() <= self.now
-            && let Some((_, key_digest)) = self.idempotency_keys_by_age.pop_front()
-        {
-            self.idempotency_keys.remove(&key_digest);
-        }
     }
 }

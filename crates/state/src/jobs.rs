@@ -3,13 +3,17 @@
 pub(crate) mod admission;
 pub(crate) mod array;
 mod checkpoints;
+mod counting;
 pub(crate) mod dependencies;
 pub(crate) mod end;
 pub(crate) mod failed_launches;
 pub(crate) mod fit;
 mod flexible;
+pub(crate) mod footprint;
+mod forgetting;
 pub(crate) mod hold;
 pub(crate) mod job;
+mod limits;
 pub(crate) mod notice;
 mod notices;
 pub(crate) mod past_run;

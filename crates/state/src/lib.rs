@@ -5,6 +5,7 @@
 //! persistent maps, so a clone costs nothing, and readers work on clones while commands go on being applied.
 
 mod access;
+mod accounting;
 mod apply;
 mod budgets;
 mod command;
@@ -16,16 +17,20 @@ mod nodes;
 mod refusal;
 mod replicas;
 mod restore;
+mod secrets;
 mod services;
 mod settings;
 mod state;
 pub mod testing;
+mod upgrade;
 
 pub use access::{
     author::{Author, Credential},
-    grant::{Grant, Login, NewGrant, Permission},
-    trail::{Change, Difference, Subject},
+    grant::{Grant, Login, NewGrant, Permission, ProviderLogin},
+    trail::{Access, Change, Difference, Subject},
+    user::{Disabling, User, Voucher},
 };
+pub use accounting::journal::{Journal, Record};
 pub use budgets::{
     ledger::{Account, Capacity, Ledger, Meter},
     standings::{Standing, Standings},
@@ -34,7 +39,9 @@ pub use budgets::{
 pub use command::{Command, Decision, Entry, Outcome, Submission, Target};
 pub use events::{Condition, Event, EventKind};
 pub use jobs::{
+    admission::check_program,
     array::Array,
+    footprint::Footprint,
     hold::{Hold, HoldReason},
     job::{Attempt, Block, Claim, Job, Origin, Rank, Reservation, Stop, StopCause},
     notice::Notice,
@@ -42,6 +49,7 @@ pub use jobs::{
 };
 pub use nodes::{
     drain_reason::DrainReason,
+    index::Totals,
     node::{Drain, Health, HealthProblem, Holding, Maintenance, Node, Presence, Quarantine},
     window::{Pause, Window},
 };

@@ -3,7 +3,8 @@
 use std::fmt::Display;
 
 use slotwise_model::{
-    AttemptId, BudgetPath, ClusterName, JobId, JobState, NodeName, ReplicaName, Role, ServiceName, Timestamp, UserName,
+    AttemptId, BudgetPath, ClusterName, JobId, JobState, Memory, NodeName, ReplicaName, Role, ServiceName, Timestamp,
+    UserName,
 };
 
 use crate::Subject;
@@ -17,9 +18,18 @@ pub enum Refusal {
     UnknownToken,
     #[error("the token expired at {0}: run `slotwise login`, or ask an admin for another")]
     ExpiredToken(Timestamp),
+    #[error("{0} has been disabled: ask an admin, who can see why with `slotwise user list`")]
+    Disabled(UserName),
+    #[error("the login node no longer knows the account {0}, so its tokens do not count: ask an admin")]
+    AccountGone(UserName),
+    #[error(
+        "tokens and logins are suspended after a restore, until an admin has run `slotwise token recover` and then \
+         `slotwise token resume`"
+    )]
+    Suspended,
     #[error("node {0} was deleted, or another agent has its name: join again with a token from `slotwise node token`")]
     NotEnrolled(NodeName),
-    #[error("node {0} is revoked: it can join again only with a new token from `slotwise node token`")]
+    #[error("node {0} is revoked or deleted: it can join again only with a new token from `slotwise node token`")]
     Revoked(NodeName),
     #[error("node {0} is not a login node: use one, or have an admin run `slotwise node vouch {0}`")]
     NotLoginNode(NodeName),
@@ -50,6 +60,11 @@ pub enum Refusal {
     NeverFits { needs: String, exists: String },
     #[error("{what} would go over its limit of {limit}: wait for some jobs to start, or cancel some")]
     QueueFull { what: String, limit: usize },
+    #[error(
+        "the commands and environments of {what} would go over the limit of {limit}: wait for some to end, cancel some, \
+         or submit an array, whose tasks share theirs"
+    )]
+    TooManyBytes { what: String, limit: Memory },
 
     #[error("the idempotency key was used for job {0}, which differs from this one: use a new key for each job")]
     KeyReused(JobId),
@@ -89,7 +104,7 @@ pub enum Refusal {
     NotEvictable(AttemptId),
     #[error("service {0} is at its limit of replicas or of swaps")]
     ServiceLimit(ServiceName),
-    #[error("{user} holds as many GPUs as budget {budget} allows one user")]
+    #[error("{user} or their team holds as many GPUs as budget {budget} allows")]
     UserCap { user: UserName, budget: BudgetPath },
 }
 

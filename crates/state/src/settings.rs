@@ -69,6 +69,16 @@ impl State {
         let is_relay = |url: &String| (url.starts_with("smtp://") || url.starts_with("smtps://")) && !url.contains('@');
         let relay = "write it like smtp://mail:25, with no password, since anyone can read the policy";
         require(policy.mail_relay.iter().all(is_relay), "policy.mail_relay", relay)?;
+        for (field, span) in
+            [("default_time_limit", policy.default_time_limit()), ("max_time_limit", policy.max_time_limit())]
+        {
+            require(span > Span::ZERO, format_args!("policy.{field}"), "it is 0: give a longer time, or `never`")?;
+        }
+        let is_within =
+            policy.default_time_limit.is_none_or(|span| span <= policy.max_time_limit() || span == Span::FOREVER);
+        require(is_within, "policy.default_time_limit", "it is above max_time_limit: lower it")?;
+        let issuer = "give the provider's https:// URL, as its own discovery document has it";
+        require(policy.sign_on().is_none_or(|it| it.is_issuer_safe()), "policy.sign_on.issuer", issuer)?;
         self.policy = Arc::new(policy);
         Ok(differences)
     }
@@ -82,7 +92,7 @@ impl State {
         Ok(self.changed(differences))
     }
 
-    fn changed(&mut self, differences: Vec<Difference>) -> Outcome {
+    pub(crate) fn changed(&mut self, differences: Vec<Difference>) -> Outcome {
         self.rules_revision = self.revision;
         Outcome::Changed(differences)
     }

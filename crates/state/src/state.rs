@@ -3,18 +3,21 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use imbl::{OrdMap, OrdSet, Vector};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use slotwise_model::{
     AgentId, AttemptId, ClusterName, ControlPlaneId, Dependency, Digest, Environment, JobId, NodeName, Policy,
     Principal, ServiceName, Span, Timestamp, TraceId, UserName, WindowName, planted,
 };
 
 use crate::{
-    Array, Attempt, Block, Budgets, Claim, Event, EventKind, Grant, Job, Ledger, Node, Notice, PastRun, Pause, Refusal,
-    Reservation, Service, Window,
+    Array, Attempt, Block, Budgets, Claim, Event, EventKind, Grant, Job, Journal, Ledger, Node, Notice, PastRun, Pause,
+    Refusal, Reservation, Service, Totals, User, Window,
     access::trail::AuditTrail,
     budgets::user_totals::UserTotals,
-    jobs::suspicion::{ProgramKey, Suspicion},
+    jobs::{
+        footprint::Footprints,
+        suspicion::{ProgramKey, Suspicion},
+    },
     nodes::index::NodeIndex,
     restore::record::Restoration,
 };
@@ -23,6 +26,7 @@ use crate::{
 const MAX_MIN_RUNTIME_WITH_BUDGETS: Span = Span::from_hours(8);
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub struct State {
     pub(crate) id: Option<ControlPlaneId>,
     pub(crate) epoch: u32,
@@ -69,21 +73,44 @@ pub struct State {
     /// Gangs with a rank that has not confirmed its start.
     pub(crate) starting: OrdSet<JobId>,
     /// Oldest first.
-    pub(crate) ended: Vector<(Timestamp, JobId)>,
+    pub(crate) ended: OrdSet<(Timestamp, JobId)>,
     pub(crate) past_runs: Vector<PastRun>,
     pub(crate) claims: OrdMap<JobId, Claim>,
     pub(crate) reservations: OrdMap<JobId, Reservation>,
     /// Each with the number of jobs that use it.
     pub(crate) environments: OrdMap<Digest, (Arc<Environment>, u64)>,
-    /// The job that each idempotency key made, by the hash of its user and the key, and the same oldest first.
+    /// The job that each idempotency key made, by the hash of its user and the key, and each user's, oldest first.
     pub(crate) idempotency_keys: OrdMap<Digest, JobId>,
-    pub(crate) idempotency_keys_by_age: Vector<(Timestamp, Digest)>,
+    pub(crate) idempotency_keys_by_age: OrdMap<UserName, Vector<(Timestamp, Digest)>>,
     /// Of the jobs and arrays whose start time is still to come, and the same soonest first.
     pub(crate) start_times: OrdMap<JobId, Timestamp>,
     pub(crate) start_times_in_order: OrdSet<(Timestamp, JobId)>,
     pub(crate) suspicions: OrdMap<ProgramKey, Suspicion>,
     pub(crate) outbox: OrdMap<u64, Notice>,
     pub(crate) notices_made: u64,
+
+    /// The format version whose rules are in force. The first release's says 0.
+    pub(crate) rules: u8,
+    pub(crate) users: OrdMap<UserName, User>,
+    pub(crate) accounting: Journal,
+    /// When each of the authority's secrets came into use.
+    pub(crate) secrets: Vec<(Timestamp, u64)>,
+    #[serde(skip)]
+    pub(crate) footprints: Footprints,
+}
+
+impl Serialize for State {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Self::serialize(self, serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for State {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut state = Self::deserialize(deserializer)?;
+        state.recount();
+        Ok(state)
+    }
 }
 
 /// Reading.
@@ -130,6 +157,15 @@ impl State {
 
     pub fn nodes(&self) -> &OrdMap<NodeName, Arc<Node>> {
         &self.nodes
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.nodes.totals()
+    }
+
+    /// Those that are silent, lost, draining or in trouble.
+    pub fn unhealthy_nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.unhealthy()
     }
 
     /// Each kind of node, with how many there are. A kind has no rack, address or port.

@@ -9,7 +9,7 @@ use slotwise_model::{
 
 use crate::{
     Array, Author, Block, Command, Credential, Decision, Entry, Job, Outcome, Refusal, State, Submission,
-    budgets::user_totals::UserTotals, nodes::index::NodeIndex,
+    nodes::index::NodeIndex,
 };
 
 /// The agent of every node in a [`World`].
@@ -68,9 +68,10 @@ impl World {
         world
     }
 
-    /// With agents of this release, which hold leases and take steps.
+    /// Under this release's rules and with its agents, which hold leases and take steps.
     pub fn current(nodes: usize, gpus: u32) -> Self {
         let mut world = Self::default();
+        world.run(Command::Upgrade { rules: State::RULES });
         (0..nodes).for_each(|_| world.add_node(NodeSpec { protocol: 2, port: 7402, ..node_spec(gpus) }));
         world
     }
@@ -199,10 +200,9 @@ pub fn audit(state: &State) {
     state.arrays.values().for_each(|array| array.audit(state));
     assert!(state.starting.iter().all(|id| state.running.contains(id)));
 
-    let mut user_totals = UserTotals::default();
-    state.waiting().for_each(|id| user_totals.count_waiting(&state.jobs[id], 1));
-    state.running.iter().for_each(|id| user_totals.count_running(&state.jobs[id], 1));
-    assert_eq!(user_totals, state.user_totals);
+    let mut recounted = state.clone();
+    recounted.recount();
+    assert_eq!((&recounted.user_totals, &recounted.footprints), (&state.user_totals, &state.footprints));
     assert!(NodeIndex::from(state.nodes().clone()) == state.nodes, "the roster's counts have drifted");
 }
 

@@ -98,6 +98,9 @@ impl Actor for AttemptActor {
                     self.shim.iter().for_each(|shim| shim.order_stop());
                     self.end(Ending::now(Exit::Stopped { code: 143 }));
                 }
+                Step::Stop if matches!(self.wanted, Wanted::Assigned(Assignment { kills: true, .. })) => {
+                    break self.shim.iter().for_each(|shim| shim.order_kill());
+                }
                 Step::Stop if matches!(self.wanted, Wanted::Assigned(Assignment { warns: true, .. })) => {
                     break self.shim.iter().for_each(|shim| shim.order_warning());
                 }

@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! registration            its key, its certificate, and which control plane it serves
+//! replicas                where it has learnt that they are
 //! port                    the one at which it last took steps
 //! lease, renewed          what its shims hold when no leader is heard, and when one last was
 //! kernel-log              how far the kernel's log has been searched for XIDs
@@ -39,7 +40,7 @@ use tokio::{io::Interest, net::unix::pipe};
 
 use crate::{
     AgentError, Device, NodeConfig,
-    shim::{cgroups::Confinement, descriptors, spare::Spare},
+    shim::{cgroups::Confinement, descriptors, forker::Forker},
     uptime::uptime,
 };
 
@@ -183,7 +184,7 @@ impl AttemptFolder {
     }
 
     /// Records the intent and gives it to a shim. The caller has found that none is alive.
-    pub fn spawn_shim(&self, intent: &Intent, spare: &Spare) -> io::Result<()> {
+    pub fn spawn_shim(&self, intent: &Intent, forker: &Forker) -> io::Result<()> {
         make_private(&self.0)?;
         let mut record =
             File::options().create(true).write(true).truncate(true).mode(0o600).open(self.0.join("intent"))?;
@@ -192,7 +193,7 @@ impl AttemptFolder {
         if !orders.exists() {
             rustix::fs::mkfifoat(CWD, &orders, Mode::RUSR | Mode::WUSR)?;
         }
-        spare.hand_over(&self.0, &File::options().read(true).write(true).open(orders)?)?;
+        forker.hand_over(&self.0, &File::options().read(true).write(true).open(orders)?)?;
         // While the shim starts. Only clearing up after a power cut needs it on disk, so a failure stops nothing.
         let _ = record.sync_all();
         Ok(())

@@ -10,7 +10,7 @@ use crate::{
         cores::Cores,
         folder::{AgentFolder, Intent},
     },
-    shim::{cgroups::Cgroups, spare::Spare},
+    shim::{cgroups::Cgroups, forker::Forker},
 };
 
 pub(crate) struct Launcher {
@@ -26,7 +26,7 @@ pub(crate) struct Launcher {
     pub near_cores: Vec<Vec<u32>>,
     pub cores: Cores,
     pub cgroups: Cgroups,
-    pub spare: Spare,
+    pub forker: Forker,
     pub program: PathBuf,
     pub aliases: Vec<String>,
 }
@@ -56,6 +56,6 @@ impl Launcher {
         if intent.gpus.len() < launch.resources.gpus.len() as usize {
             return Err(io::Error::other(format!("the node no longer has GPUs {}", launch.resources.gpus)));
         }
-        self.folder.attempt(id).spawn_shim(&intent, &self.spare)
+        self.folder.attempt(id).spawn_shim(&intent, &self.forker)
     }
 }

@@ -84,6 +84,7 @@ mod tests {
             confirmed,
             order: Order::Stop,
             warns: false,
+            kills: false,
         })
     }
 

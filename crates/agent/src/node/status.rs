@@ -53,6 +53,7 @@ impl NodeStatus {
             actor_restarts,
             in_touch_for: Span::ZERO,
             full_disk: None,
+            trust: 0,
         }
     }
 }

@@ -35,6 +35,8 @@ pub(crate) fn facts(intent: &Intent) -> Vec<(&'static str, String)> {
         ("SLOTWISE_JOB_ID", attempt.job.to_string()),
         ("SLOTWISE_ATTEMPT", attempt.number.to_string()),
         ("SLOTWISE_USER", launch.owner.to_string()),
+        ("SLOTWISE_JOB_BUDGET", launch.budget.as_ref().map(ToString::to_string).unwrap_or_default()),
+        ("SLOTWISE_JOB_WORKDIR", launch.program.folder.clone()),
         ("SLOTWISE_TRACE_ID", launch.trace.to_string()),
         ("SLOTWISE_NODE", node.to_string()),
         ("SLOTWISE_NODE_RANK", launch.rank.to_string()),

@@ -11,12 +11,14 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::shim::{
     processes::{living, reap},
     stopping::{LEFTOVER_GRACE, Stopping},
+    umask,
 };
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(50);
 
 /// With no command it only keeps the container there for steps. Returns the code to exit with.
 pub fn run(folder: Option<&Path>, command: &[String]) -> io::Result<i32> {
+    umask::adopt();
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let (mut signals, mut child_ended) = (Signals::listen()?, signal(SignalKind::child())?);
         let child = match command.split_first().map(|(name, arguments)| spawn(folder, name, arguments)).transpose() {

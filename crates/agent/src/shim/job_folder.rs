@@ -9,11 +9,12 @@
 use std::{
     fs::{self, DirBuilder, File, Permissions},
     io::{self, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, fchown, symlink},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown, symlink},
     path::{Path, PathBuf},
 };
 
 use slotwise_model::{JobAccess, Program};
+use slotwise_protocol::Directory;
 
 use crate::{
     RunAs,
@@ -34,11 +35,7 @@ pub(crate) fn path(intent: &Intent, attempt: &AttemptFolder) -> PathBuf {
 
 pub(crate) fn make(intent: &Intent, attempt: &AttemptFolder, user: &UnixUser) -> io::Result<()> {
     let (folder, launch) = (path(intent, attempt), &intent.launch);
-    let write = |path: PathBuf, bytes: &[u8]| {
-        let mut file = File::options().write(true).create_new(true).mode(0o500).open(path)?;
-        fchown(&file, Some(user.uid.as_raw()), None)?;
-        file.write_all(bytes)
-    };
+    let write = |path: PathBuf, bytes: &[u8]| write_for(user.uid.as_raw(), &path, bytes);
     remove(intent);
     shared_path(intent).map(|_| make_public(Path::new(SHARED_BASE))).transpose()?;
     [folder.clone(), folder.join("bin")].iter().try_for_each(|folder| make_public(folder))?;
@@ -51,6 +48,24 @@ pub(crate) fn make(intent: &Intent, attempt: &AttemptFolder, user: &UnixUser) ->
         write(folder.join("script").join(name), text.as_bytes())?;
     }
     Ok(())
+}
+
+fn write_for(uid: u32, path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut file = File::options().write(true).create_new(true).mode(0o500).open(path)?;
+    fchown(&file, Some(uid), None)?;
+    file.write_all(bytes)
+}
+
+/// A job may outlast every replica, and the authority, that it was launched under.
+pub(crate) fn redirect(attempt: &AttemptFolder, directory: &Directory) -> io::Result<()> {
+    let Some(intent) = attempt.intent()? else { return Ok(()) };
+    let Some(mut access) = intent.launch.access.clone() else { return Ok(()) };
+    (access.session.replicas, access.session.authority) = (directory.api.clone(), directory.authority.clone());
+    let file = path(&intent, attempt).join(JobAccess::FILE);
+    let draft = file.with_extension("new");
+    let _ = fs::remove_file(&draft);
+    write_for(fs::metadata(&file)?.uid(), &draft, &serde_json::to_vec(&access)?)?;
+    fs::rename(draft, file)
 }
 
 /// Of what is in `bin`.

@@ -21,7 +21,9 @@ use slotwise_model::{Exit, Launch, OutputNames};
 use crate::{
     attempts::folder::{AttemptFolder, Intent},
     disk,
-    shim::{container, container_mounts, environment::environment, job_folder, processes::MARKER, terminal::Terminal},
+    shim::{
+        container, container_mounts, environment::environment, job_folder, processes::MARKER, terminal::Terminal, umask,
+    },
     unix_user::UnixUser,
 };
 
@@ -72,7 +74,8 @@ pub(crate) fn open(intent: &Intent, folder: &AttemptFolder) -> Result<Opened, Ex
         };
         let path = Path::new(&program.folder).join(names.expand(pattern).map_err(|error| failed(error.to_string()))?);
         let is_first = intent.attempt.number == 1 && (intent.launch.rank == 0 || OutputNames::is_split(pattern));
-        let opened = user.with_access(|| chosen_output(&path, program.overwrite && is_first)).map_err(node_fault)?;
+        let open = || user.with_access(|| chosen_output(&path, program.overwrite && is_first));
+        let opened = umask::with_that_of(intent, open).map_err(node_fault)?;
         let file = opened
             .map_err(|cause| failed(format!("cannot open the output file {} on {node}: {cause}", path.display())))?;
         // Through this link `slotwise logs` finds it too. After a restore, an attempt's number can come again.
@@ -121,7 +124,7 @@ pub(crate) fn spawn(
             Some(pipe) => command.process_group(0).stdin(pipe),
             None => command.process_group(0).stdin(Stdio::null()),
         };
-        command.env(MARKER, folder.path()).stdout(stdout).stderr(stderr).spawn()
+        umask::with_that_of(intent, || command.env(MARKER, folder.path()).stdout(stdout).stderr(stderr).spawn())
     };
     let child = if program.image.is_some() {
         connect(&mut container::attach(intent)).map_err(node_fault)?

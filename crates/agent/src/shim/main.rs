@@ -7,7 +7,7 @@ use std::{io, os::fd::OwnedFd, sync::Arc, time::Duration};
 
 use rustix::process::{Resource, Rlimit, Signal, getpid, set_child_subreaper, setrlimit, setsid};
 use slotwise_hooks as hooks;
-use slotwise_model::Exit;
+use slotwise_model::{Environment, Exit};
 use tokio::{
     io::AsyncReadExt,
     net::unix::pipe,
@@ -27,11 +27,10 @@ use crate::{
     shim::{
         container,
         environment::facts,
-        job_folder,
+        forker, job_folder,
         launch::{self, Opened},
         meter,
         processes::withstand,
-        spare,
         steps::Steps,
         supervisor::Supervisor,
     },
@@ -41,14 +40,14 @@ use crate::{
 /// control plane sees whether the same program starts elsewhere.
 const FAILED_LAUNCH_PAUSE: Duration = Duration::from_millis(500);
 
-/// Runs the attempt that its agent hands it. See [`crate::shim::spare`].
+/// Runs each attempt that its agent hands it, in a process of its own. See [`forker`].
 pub fn run() -> io::Result<()> {
+    let Some((path, orders)) = forker::fork_shims()? else { return Ok(()) };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(async {
         // Out of reach of signals to the agent's group or terminal.
         setsid()?;
         withstand(&[Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT])?;
-        let Some((path, orders)) = spare::await_attempt()? else { return Ok(()) };
         let (folder, for_panics) = (AttemptFolder(path.clone()), AttemptFolder(path));
         std::panic::set_hook(Box::new(move |panic| for_panics.complain(panic)));
         // `orders` has to stay open until the ending is on disk: its closing says that the shim has gone.
@@ -119,6 +118,10 @@ async fn attempt(folder: &AttemptFolder, orders: OwnedFd) -> io::Result<()> {
 
 /// Everything that can take long, or hang, before the command runs. It can be given up at any point.
 async fn prepare(intent: &Arc<Intent>, folder: &AttemptFolder) -> Result<Opened, Exit> {
+    if intent.launch.environment.ciphertext().is_some() {
+        let reason = format!("its environment cannot be read: {}", Environment::CANNOT_BE_UNSEALED);
+        return Err(Exit::LaunchFailed { reason });
+    }
     if let Some(prolog) = &intent.config.prolog {
         let ran = hooks::run(prolog, &facts(intent), intent.config.script_timeout).await;
         ran.map_err(|reason| Exit::NodeFault { reason })?;

@@ -18,13 +18,14 @@ use crate::shim::{
     processes::{reap, withstand},
     stopping::{LEFTOVER_GRACE, Stopping, signal_handlers},
     task::{self, Started},
-    terminal,
+    terminal, umask,
 };
 
 /// A task's end is told after its last output, unless something that it started keeps that open.
 const OUTPUT_WAIT: Duration = Duration::from_millis(100);
 
 pub fn run(grace: Span) -> io::Result<()> {
+    umask::adopt();
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         // In a container it has a session already.
         let _ = setsid();

@@ -7,7 +7,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use slotwise_certificates::{JoinToken, NodeKey, PublicKey};
+use slotwise_certificates::{Certificate, JoinToken, NodeKey, PublicKey, fingerprint};
 use slotwise_codec::Record;
 use slotwise_model::{ControlPlaneId, NodeName, Span, Timestamp};
 use slotwise_protocol::{Dialer, IssuedCertificate, RENEWALS_PER_LIFE};
@@ -41,7 +41,6 @@ pub fn has_joined(folder: &Path) -> bool {
 }
 
 impl NodeCertificate {
-    /// An agent serves the first control plane that it joins, and no other.
     pub fn open(folder: &Path, node: &NodeName, token: Option<JoinToken>) -> Result<Self, AgentError> {
         let path = folder.join(FILE);
         let unusable = |cause| AgentError::Folder { path: path.clone(), cause };
@@ -65,9 +64,6 @@ impl NodeCertificate {
                 Err(AgentError::OtherNode { path: folder.into(), owner: registration.node })
             }
             (None, None) => Err(AgentError::NotJoined),
-            (Some((issued, _)), Some(token)) if issued.authority.pin() != token.pin => {
-                Err(AgentError::OtherControlPlane(folder.into()))
-            }
             _ => {
                 registration.node = node.clone();
                 Ok(Self { path, token, registration: watch::Sender::new(registration) })
@@ -86,7 +82,20 @@ impl NodeCertificate {
     /// Nothing until it has joined.
     pub fn dialer(&self) -> io::Result<Option<Dialer>> {
         let Registration { key, issued, .. } = &*self.registration.borrow();
-        issued.as_ref().map(|(issued, _)| Dialer::node(&issued.authority, key, &issued.certificate)).transpose()
+        issued.as_ref().map(|(issued, _)| issued.dialer(key)).transpose()
+    }
+
+    fn trusted(&self) -> Vec<Certificate> {
+        self.registration.borrow().issued.as_ref().map(|(issued, _)| issued.trusted()).unwrap_or_default()
+    }
+
+    pub fn trust(&self) -> u128 {
+        fingerprint(&self.trusted())
+    }
+
+    /// As for a node that was away for all of an authority's replacement.
+    pub fn has_token_of_other_authority(&self) -> bool {
+        self.token.as_ref().is_some_and(|token| self.trusted().iter().all(|authority| authority.pin() != token.pin))
     }
 
     /// A clock that has been set back makes it due too.
@@ -110,7 +119,11 @@ impl NodeCertificate {
         result
     }
 
+    /// An agent serves the first control plane that it joins, and no other.
     pub fn keep(&self, issued: IssuedCertificate) -> Result<(), AgentError> {
+        if self.control_plane().is_some_and(|served| served != issued.control_plane) {
+            return Err(AgentError::OtherControlPlane(self.path.with_file_name("")));
+        }
         let mut saved = Ok(());
         self.registration.send_modify(|registration| {
             registration.issued = Some((issued, SystemTime::now().into()));

@@ -17,7 +17,7 @@ use std::{
 use nix::unistd::{Group, Uid, User};
 use slotwise_actors::Failure;
 use slotwise_model::{Principal, Session, UserName};
-use slotwise_protocol::{ControlClient, Declined, within};
+use slotwise_protocol::{Account, Accounts, ControlClient, Declined, within};
 use tokio::{
     io::AsyncWriteExt,
     net::{UnixListener, UnixStream},
@@ -29,6 +29,7 @@ use tokio::{
 use crate::unix_user::groups_of;
 
 const LOGINS_AT_ONCE_MAX: usize = 16;
+const ACCOUNTS_AT_ONCE: usize = 100;
 /// Long enough for an election, or for a slow directory server.
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -85,12 +86,39 @@ async fn log_in(mut leaders: Leaders, caller: &UnixStream) -> Result<Session, St
     }
 }
 
-/// Through NSS. A group whose name could not be written in a budget is left out.
+/// Tells the leader of the users that it knows from here who have since changed groups, or lost their accounts.
+pub(crate) async fn report_accounts(mut leaders: Leaders) -> Result<Infallible, Failure> {
+    loop {
+        let leader = leaders.wait_for(Option::is_some).await?.clone().expect("waited for");
+        let mut pause = PATIENCE;
+        if let Ok(Ok(Accounts { known, ask_again_in })) = leader.accounts(within(PATIENCE), Vec::new()).await {
+            let changed = spawn_blocking(|| Vec::from_iter(known.into_iter().filter_map(if_changed))).await?;
+            for some in changed.chunks(ACCOUNTS_AT_ONCE) {
+                // What is lost is found again.
+                let _ = leader.accounts(within(PATIENCE), some.into()).await;
+            }
+            pause = ask_again_in;
+        }
+        tokio::time::sleep(pause).await;
+    }
+}
+
+/// A directory that does not answer has taken nobody's account away.
+fn if_changed((name, known): Account) -> Option<Account> {
+    let groups = User::from_name(name.as_str()).ok()?.as_ref().map(principals).transpose().ok()?;
+    (groups != known).then_some((name, groups))
+}
+
 fn look_up(uid: Uid) -> Result<(UserName, BTreeSet<Principal>), String> {
     let unknown = format!("this machine knows no user with id {uid}");
     let user = User::from_uid(uid).map_err(|cause| format!("{unknown}: {cause}"))?.ok_or(unknown)?;
     let name: UserName = user.name.parse().map_err(|error| format!("{error}"))?;
-    let gids = groups_of(&user).map_err(|cause| format!("cannot list the groups of {name}: {cause}"))?;
-    let groups = gids.into_iter().filter_map(|gid| format!("@{}", Group::from_gid(gid).ok()??.name).parse().ok());
-    Ok((name, groups.collect()))
+    let groups = principals(&user).map_err(|cause| format!("cannot list the groups of {name}: {cause}"))?;
+    Ok((name, groups))
+}
+
+/// Through NSS. A group whose name could not be written in a budget is left out.
+fn principals(user: &User) -> io::Result<BTreeSet<Principal>> {
+    let name = |gid| format!("@{}", Group::from_gid(gid).ok()??.name).parse().ok();
+    Ok(groups_of(user)?.into_iter().filter_map(name).collect())
 }

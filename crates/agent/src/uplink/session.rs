@@ -28,7 +28,7 @@ use crate::{
         witness::Touch,
     },
     node::{message::ToNode, status::NodeStatus},
-    uplink::{certificate::NodeCertificate, orphans},
+    uplink::{certificate::NodeCertificate, orphans, replicas::Replicas},
     uptime::uptime,
 };
 
@@ -40,6 +40,7 @@ pub(crate) struct Uplink {
     pub address: String,
     pub spec: NodeSpec,
     pub certificate: Arc<NodeCertificate>,
+    pub replicas: Arc<Replicas>,
     pub outputs: OutputFiles,
     pub node: Mailbox<ToNode>,
     pub status: watch::Receiver<Option<NodeStatus>>,
@@ -52,6 +53,9 @@ pub(crate) struct Uplink {
     pub tree: Tree,
     pub fatal: mpsc::Sender<AgentError>,
 }
+
+/// From the latest receipt: the leader's authorities, and its membership.
+type Standing = Option<(u128, u64)>;
 
 #[derive(Debug, thiserror::Error)]
 enum Interruption {
@@ -99,6 +103,9 @@ impl Uplink {
         let Err(interruption) = self.serve_leader(&dialer).await;
         let needs_certificate = match &interruption {
             Interruption::Declined(declined) => matches!(declined, Declined::NotEnrolled(_) | Declined::Revoked(_)),
+            Interruption::Io(error) if error.kind() == io::ErrorKind::Other => {
+                self.certificate.has_token_of_other_authority()
+            }
             Interruption::Io(error) => error.kind() == io::ErrorKind::PermissionDenied,
             Interruption::Rpc(_) | Interruption::Fatal(_) => false,
         };
@@ -110,6 +117,7 @@ impl Uplink {
             Err(Interruption::Declined(Declined::Refused(_)) | Interruption::Fatal(AgentError::NotJoined)) => {
                 Err(interruption)
             }
+            Err(Interruption::Io(_)) if self.certificate.has_token_of_other_authority() => Err(interruption),
             enrolled => enrolled,
         }
     }
@@ -139,6 +147,7 @@ impl Uplink {
 
     async fn serve_leader(&self, dialer: &Dialer) -> Result<Infallible, Interruption> {
         let control: ControlClient = dialer.dial(&self.address, Purpose::Control).await?.client();
+        self.replicas.note_listing(&self.address, control.directory(within(CALL_TIMEOUT)).await??.own);
         loop {
             match control.join(long_poll(self.heartbeat()), self.spec.clone()).await? {
                 Err(Declined::NotLeader) => continue,
@@ -150,18 +159,32 @@ impl Uplink {
             }
             tracing::info!(replica = self.address, "joined the leader");
             self.leader.send_replace(Some(control.clone()));
-            let Err(interruption) =
-                tokio::try_join!(self.report(&control), self.listen(&control), self.renew(&control));
+            let (receipts, standing) = watch::channel(None);
+            let Err(interruption) = tokio::try_join!(
+                self.report(&control, receipts),
+                self.listen(&control),
+                self.keep_up(&control, standing)
+            );
             if !matches!(interruption, Interruption::Declined(Declined::NotLeader)) {
                 return Err(interruption);
             }
         }
     }
 
-    async fn renew(&self, control: &ControlClient) -> Result<Infallible, Interruption> {
-        let certificate = &self.certificate;
+    /// With the certificate's age, a new authority, and new replicas.
+    async fn keep_up(
+        &self,
+        control: &ControlClient,
+        mut standing: watch::Receiver<Standing>,
+    ) -> Result<Infallible, Interruption> {
+        let (certificate, mut followed) = (&self.certificate, None);
         loop {
-            if certificate.is_due() {
+            let latest = *standing.borrow_and_update();
+            if latest != followed {
+                self.replicas.follow(control.directory(within(CALL_TIMEOUT)).await??);
+                followed = latest;
+            }
+            if certificate.is_due() || latest.is_some_and(|(trust, _)| trust != certificate.trust()) {
                 match certificate.keep(control.renew(within(CALL_TIMEOUT), certificate.public_key()).await??) {
                     Ok(()) => tracing::info!("renewed this node's certificate"),
                     Err(error) => tracing::warn!(%error, "the renewed certificate is in use, and is not saved"),
@@ -172,13 +195,18 @@ impl Uplink {
     }
 
     /// Everything that is on the node, at once after a change and otherwise as a heartbeat.
-    async fn report(&self, control: &ControlClient) -> Result<Infallible, Interruption> {
+    async fn report(
+        &self,
+        control: &ControlClient,
+        standing: watch::Sender<Standing>,
+    ) -> Result<Infallible, Interruption> {
         let (mut status, mut leases) = (self.status.clone(), self.leases.clone());
         loop {
             let latest = status.wait_for(Option::is_some).await.map_err(io::Error::other)?.clone().expect("waited for");
             let (asked_at, reported) = (uptime(), leases.borrow_and_update().clone());
             let heartbeat = Heartbeat {
                 in_touch_for: self.touch.unbroken_for().into(),
+                trust: self.certificate.trust(),
                 full_disk: disk::why_full(&self.outputs.folder.outputs()),
                 ..latest.into_heartbeat(reported.clone(), self.tree.restarts())
             };
@@ -187,6 +215,7 @@ impl Uplink {
             // A service scales by its replicas' loads, which cannot wait however large the fleet is.
             let pause = if serves { HEARTBEAT_INTERVAL } else { receipt.interval };
             self.heartbeat.send_replace(receipt.interval);
+            standing.send_replace(Some((receipt.trust, receipt.membership)));
             self.touch.note_answer(receipt.interval);
             self.keeper.send(ToKeeper::Answered(Answer { asked_at, reported, receipt }));
             tokio::select! {

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use tokio::net::TcpListener;
 
 use super::*;
-use slotwise_certificates::{Authority, NodeKey};
+use slotwise_certificates::NodeKey;
 
 const LIFE: Duration = Duration::from_secs(600);
 
@@ -36,7 +36,8 @@ async fn no_call_is_made_to_another_version_or_another_program() {
 async fn an_agent_believes_neither_another_control_plane_nor_a_node_that_poses_as_a_replica() {
     let [ours, other] = [(); 2].map(|()| Arc::new(Authority::generate().unwrap()));
     let (key, dialer) = (NodeKey::generate().unwrap(), Dialer::anonymous(ours.certificate()).unwrap());
-    let of_a_node = key.with(&ours.certify_node(&REPLICA_HOST.parse().unwrap(), key.public(), LIFE).unwrap()).unwrap();
+    let of_a_node =
+        key.with(&ours.certify_node(&REPLICA_HOST.parse().unwrap(), key.public(), LIFE).unwrap(), &[]).unwrap();
     let of_a_replica = |authority: &Authority| authority.certify_replica(&[], LIFE).unwrap();
     for (shown, outcome) in [
         (of_a_replica(&ours), "connected"),
@@ -63,7 +64,7 @@ async fn an_agent_believes_neither_another_control_plane_nor_a_node_that_poses_a
 async fn a_replica_speaks_the_previous_version_with_an_agent_and_never_with_another_replica() {
     let ours = Arc::new(Authority::generate().unwrap());
     let own = RenewingCertificate::from_authority(ours.clone(), Vec::new(), LIFE).unwrap();
-    let acceptor = Acceptor::new(ours.certificate(), own).unwrap();
+    let acceptor = Acceptor::new(&ours, own).unwrap();
     for (version, purpose, spoken) in [
         (VERSION - 1, Purpose::Control, VERSION - 1),
         (VERSION - 1, Purpose::Peer, VERSION),
@@ -84,8 +85,7 @@ async fn a_replica_speaks_the_previous_version_with_an_agent_and_never_with_anot
 async fn a_replica_with_no_room_says_why() {
     let ours = Arc::new(Authority::generate().unwrap());
     let acceptor =
-        Acceptor::new(ours.certificate(), RenewingCertificate::from_authority(ours.clone(), Vec::new(), LIFE).unwrap())
-            .unwrap();
+        Acceptor::new(&ours, RenewingCertificate::from_authority(ours.clone(), Vec::new(), LIFE).unwrap()).unwrap();
     let answer = async |mut stream| {
         let greeting = acceptor.greet(&mut stream).await.unwrap();
         assert!(acceptor.admit(stream, greeting, false).await.is_err());
@@ -99,11 +99,9 @@ async fn a_join_token_trusts_only_the_authority_that_it_pins() {
     let [ours, other] =
         [(); 2].map(|()| Arc::new(Authority::from_pem(Authority::generate().unwrap().to_pem().as_bytes()).unwrap()));
     for (there, outcome) in [(&ours, "connected"), (&other, "another control plane")] {
-        let acceptor = Acceptor::new(
-            there.certificate(),
-            RenewingCertificate::from_authority(there.clone(), Vec::new(), LIFE).unwrap(),
-        )
-        .unwrap();
+        let acceptor =
+            Acceptor::new(there, RenewingCertificate::from_authority(there.clone(), Vec::new(), LIFE).unwrap())
+                .unwrap();
         let answer = async |mut stream| {
             acceptor.greet(&mut stream).await.unwrap();
             acceptor.show_authority(stream).await.unwrap();

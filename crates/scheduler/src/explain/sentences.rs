@@ -189,7 +189,7 @@ impl Inquiry<'_> {
                 (Some((at, Certainty::Rough)), _) => format!("At a rough guess it starts {}.", self.when(at)),
                 (Some((at, _)), _) => format!("By time limits and estimates it should start {}{place}.", self.when(at)),
                 (None, Obstacle::UserCap { .. }) => {
-                    format!("It can start once other jobs of {} have ended.", job.owner)
+                    format!("It can start once other jobs of {} or their team have ended.", job.owner)
                 }
                 (None, Obstacle::NodesUnavailable { .. }) => {
                     "It can start once they are back: see `slotwise nodes`.".into()

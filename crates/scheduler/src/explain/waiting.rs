@@ -109,7 +109,9 @@ impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Starting => f.write_str("starting, as soon as its GPUs have been vacated"),
-            Self::UserCap { budget } => write!(f, "it would take its user over the cap on GPUs in budget {budget}"),
+            Self::UserCap { budget } => {
+                write!(f, "it would take its user or its team over the cap on GPUs in budget {budget}")
+            }
             Self::Paused { cluster } => write!(f, "cluster {cluster} is paused; `slotwise status` says why"),
             Self::Maintenance { window, from, until } => write!(
                 f,

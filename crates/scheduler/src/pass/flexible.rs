@@ -88,7 +88,12 @@ impl Pass<'_> {
 
     /// By the caps on its user, if it holds `held` already.
     fn nodes_allowed(&self, job: &Job, most: u32, held: u32) -> u32 {
-        let left = self.draft.inputs.state.gpus_left_under_caps(job, &self.started).map(|(_, left)| left.max(0));
+        let left = self
+            .draft
+            .inputs
+            .state
+            .gpus_left_under_caps(job, self.ahead_under_caps(job.id))
+            .map(|(_, left)| left.max(0));
         let capped = left.min().and_then(|left| left.checked_div(job.spec.shape.gpus.into()));
         capped.map_or(most, |more| most.min(held.saturating_add(more as u32))).min(self.draft.hosts.len() as u32)
     }

@@ -11,6 +11,7 @@ use crate::{
     inputs::Inputs,
     memory::Memory,
     order::{
+        ceilings,
         groups::{GroupHead, Groups, QueueEntry},
         preemption::PreemptionRight,
         queue::Queue,
@@ -50,6 +51,8 @@ pub struct Pass<'a> {
     usable_gpus: u32,
     /// One that runs on fewer nodes than it could.
     has_flexible_gang: bool,
+    /// See [`ceilings`].
+    long_under_ceilings: Vec<JobId>,
 }
 
 impl<'a> Pass<'a> {
@@ -77,6 +80,7 @@ impl<'a> Pass<'a> {
             debug_gpus,
             usable_gpus,
             has_flexible_gang,
+            long_under_ceilings: ceilings::longest_waiting(inputs, groups),
         }
     }
 
@@ -193,7 +197,13 @@ impl<'a> Pass<'a> {
 
     pub fn capping_budget(&self, job: JobId) -> Option<&BudgetPath> {
         let state = self.draft.inputs.state;
-        state.capping_budget(&state.jobs()[&job], &self.started)
+        state.capping_budget(&state.jobs()[&job], self.ahead_under_caps(job))
+    }
+
+    /// The jobs whose GPUs count against a cap before those of `job`.
+    pub fn ahead_under_caps(&self, job: JobId) -> impl Iterator<Item = &JobId> + Clone {
+        let before = self.long_under_ceilings.iter().take_while(move |&&other| other != job);
+        self.started.iter().chain(before.filter(|other| !self.started.contains(other)))
     }
 
     /// A search for the soonest fit. Set `now_within` for one that is clear now.

@@ -231,9 +231,9 @@ fn over_a_users_cap() {
     cluster.explains(
         second,
         expect![[r#"
-        Job 2 waits: it would take its user over the cap on GPUs in budget lab.
+        Job 2 waits: it would take its user or its team over the cap on GPUs in budget lab.
         No waiting job is ahead of it.
-        It can start once other jobs of ann have ended.
+        It can start once other jobs of ann or their team have ended.
         With --gpus 1 it would start now.
     "#]],
     );

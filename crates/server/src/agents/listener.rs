@@ -14,9 +14,10 @@ use tokio::{
 };
 
 use crate::{
-    agents::{enrolment::EnrolmentService, issuer::Issuer, links::Links, node_link::NodeLink},
+    agents::{enrolment::EnrolmentService, issuer::Issuer, node_link::NodeLink},
     capacity::REFUSED_FOR_LOAD,
     leader::handles::{LinkHandles, WhileLeading},
+    links::Links,
 };
 
 const ENROLMENT_TIME_MAX: Duration = LONG_POLL.saturating_mul(2);
@@ -53,7 +54,17 @@ impl RpcListener {
     async fn answer(self: Arc<Self>, stream: TcpStream, handshaking: OwnedSemaphorePermit) -> io::Result<()> {
         let Some((connection, who, _place)) = Box::pin(self.receive(stream, handshaking)).await? else { return Ok(()) };
         let _counted = self.links.count(&who.node)?;
-        connection.serve(NodeLink { leader: self.leader.clone(), issuer: self.issuer.clone(), who }.serve()).await;
+        connection
+            .serve(
+                NodeLink {
+                    consensus: self.consensus.clone(),
+                    leader: self.leader.clone(),
+                    issuer: self.issuer.clone(),
+                    who,
+                }
+                .serve(),
+            )
+            .await;
         Ok(())
     }
 

@@ -7,11 +7,13 @@ use std::{
 };
 
 use slotwise_certificates::{Identity, PublicKey, new_token};
-use slotwise_model::{Assignments, NodeSpec, Order, OrphanedAttempt, Principal, Runs, Session, UserName};
+use slotwise_consensus::Consensus;
+use slotwise_model::{Assignments, Environment, NodeSpec, Order, OrphanedAttempt, Principal, Runs, Session, UserName};
 use slotwise_protocol::{
-    Control, Declined, HEARTBEAT_INTERVAL, Heartbeat, IssuedCertificate, NodeUpdate, Receipt, patience_of,
+    Account, Accounts, Control, Declined, Directory, HEARTBEAT_INTERVAL, Heartbeat, IssuedCertificate, NodeUpdate,
+    Receipt, patience_of,
 };
-use slotwise_state::{Command, Login, Node, Refusal, State};
+use slotwise_state::{Command, Login, Node, State};
 use tarpc::context::Context;
 use tokio::time::{sleep_until, timeout};
 
@@ -20,7 +22,6 @@ use crate::{
         declined::{declined, declined_for, not_leader},
         issuer::Issuer,
     },
-    job_access::{Secrets, session},
     leader::{
         contacts::Contact,
         forecaster::ToForecaster,
@@ -28,15 +29,19 @@ use crate::{
         node_monitor::Heard,
         waiters::Awaited,
     },
+    secrets::{Secrets, session},
 };
 
 /// A lease changes in steps of this as the fleet grows, and not with each node.
 const PATIENCE_STEP_SECS: u64 = 6;
+/// Each time, a login node looks up every user who has a token.
+const ACCOUNTS_INTERVAL: Duration = Duration::from_secs(60);
 const VERSION_CHARS_MAX: usize = 64;
 const WORDS_CHARS_MAX: usize = 1024;
 
 #[derive(Clone)]
 pub(crate) struct NodeLink {
+    pub consensus: Consensus,
     pub leader: WhileLeading<LinkHandles>,
     pub issuer: Issuer,
     /// By its certificate.
@@ -67,15 +72,31 @@ impl NodeLink {
         }
     }
 
-    /// Each launch gets its attempt's secrets, unless the agent is too old to take them.
-    fn assign(&self, leader: &LinkHandles, state: &State, node: &Node) -> Assignments {
+    /// Each launch gets its environment in the clear, and its attempt's keys unless the agent is too old to take them.
+    fn assign(&self, state: &State, node: &Node) -> Assignments {
         let (mut assignments, secrets) =
             (state.assignments(node), Secrets { authority: &self.issuer.authority, state });
-        for assignment in assignments.attempts.iter_mut().filter(|it| !it.confirmed && node.spec.protocol > 0) {
+        for assignment in assignments.attempts.iter_mut().filter(|it| !it.confirmed) {
             let (Order::Run(launch), id) = (&mut assignment.order, assignment.attempt) else { continue };
+            let launch = Arc::make_mut(launch);
+            match secrets.unseal(&launch.environment) {
+                // The state has added to it.
+                Ok(mut plain) => {
+                    plain.0.extend(
+                        launch
+                            .environment
+                            .0
+                            .get_key_value(Environment::RESTART_REASON)
+                            .map(|(name, it)| (name.clone(), it.clone())),
+                    );
+                    launch.environment = Arc::new(plain);
+                }
+                // The node fails the launch.
+                Err(_) => launch.program.command.clear(),
+            }
             let (job, is_told) = (&state.jobs()[&id.job], launch.rank == 0 || launch.program.runs != Runs::OnEveryNode);
             let nodes = job.attempt(id.number).filter(|_| is_told).map_or(Vec::new(), |it| state.nodes_of(job, it));
-            Arc::make_mut(launch).access = Some(secrets.access(&leader.leadership.consensus, job, id.number, nodes));
+            launch.access = (node.spec.protocol > 0).then(|| secrets.access(&self.consensus, job, id.number, nodes));
         }
         assignments
     }
@@ -118,13 +139,34 @@ impl Control for NodeLink {
     }
 
     async fn log_in(self, _: Context, user: UserName, groups: BTreeSet<Principal>) -> Result<Session, Declined> {
-        let (leader, _, node) = self.admitted().await?;
-        // Checked here too, so that the users of other nodes cannot make the log grow.
-        node.is_login_node.then_some(()).ok_or_else(|| declined(Refusal::NotLoginNode(node.name.clone())))?;
+        let (leader, state, node) = self.admitted().await?;
+        // Checked here too, so that those who may not log in cannot make the log grow.
+        state.check_login_node(&node.name, node.agent).and_then(|()| state.check_login(&user)).map_err(declined)?;
         let token = new_token().map_err(declined_for)?;
         let login = Login { node: self.who.node, agent: self.who.agent, user, groups, token: token.digest() };
         leader.leadership.propose(Command::Login(login)).await.map_err(not_leader)?.map_err(declined)?;
         Ok(session(&self.issuer.authority, &leader.leadership.consensus, token))
+    }
+
+    async fn directory(self, _: Context) -> Result<Directory, Declined> {
+        let own = self.consensus.me().rpc.clone();
+        if self.node_in(&self.consensus.state()).is_err() {
+            return Ok(Directory { own, ..Directory::default() });
+        }
+        let (rpc, api) = self.consensus.members().1.into_iter().map(|member| (member.rpc, member.api)).unzip();
+        Ok(Directory { own, rpc, api, authority: self.issuer.authority.trusted_pem() })
+    }
+
+    async fn accounts(self, _: Context, users: Vec<Account>) -> Result<Accounts, Declined> {
+        let (leader, state, node) = self.admitted().await?;
+        state.check_login_node(&node.name, node.agent).map_err(declined)?;
+        if !users.is_empty() {
+            let update = Command::UpdateGroups { node: node.name.clone(), agent: node.agent, users };
+            leader.leadership.propose(update).await.map_err(not_leader)?.map_err(declined)?;
+        }
+        let state = leader.leadership.state();
+        let known = state.users_vouched_by(&node.name).map(|(user, groups)| (user.clone(), groups.cloned())).collect();
+        Ok(Accounts { known, ask_again_in: ACCOUNTS_INTERVAL.min(state.policy().login_life().into()) })
     }
 
     async fn report(self, _: Context, heartbeat: Heartbeat) -> Result<Receipt, Declined> {
@@ -143,6 +185,7 @@ impl Control for NodeLink {
             actor_restarts: heartbeat.actor_restarts,
             in_touch_for: heartbeat.in_touch_for.into(),
             full_disk: heartbeat.full_disk.map(|words| words.chars().take(WORDS_CHARS_MAX).collect()),
+            trust: heartbeat.trust,
             heard_before: None,
         };
         leader.node_monitor.send(Heard(who.node.clone(), Arc::new(contact)));
@@ -164,6 +207,8 @@ impl Control for NodeLink {
             interval: leadership.heartbeat(),
             assigned: (state.epoch(), node.revision),
             offer: state.lease_for(node, patience.into()),
+            trust: self.issuer.trust,
+            membership: self.consensus.members().0,
         })
     }
 
@@ -186,10 +231,6 @@ impl Control for NodeLink {
         };
         let state = state.map_err(not_leader)?;
         let node = self.node_in(&state)?;
-        Ok(if output_is_wanted {
-            NodeUpdate::OpenOutput
-        } else {
-            NodeUpdate::Assigned(self.assign(&leader, &state, node))
-        })
+        Ok(if output_is_wanted { NodeUpdate::OpenOutput } else { NodeUpdate::Assigned(self.assign(&state, node)) })
     }
 }

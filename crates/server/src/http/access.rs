@@ -1,4 +1,4 @@
-//! Tokens, how far nodes are trusted, and the audit trail.
+//! Tokens, how far nodes are trusted, the audit trail and the accounting records.
 
 use axum::{
     Json,
@@ -6,15 +6,16 @@ use axum::{
 };
 use slotwise_api as api;
 use slotwise_certificates::{JoinToken, new_token};
+use slotwise_consensus::Unavailable;
 use slotwise_model::{NodeName, Role, Span, Token, TokenName, UserName};
 use slotwise_state::{Author, Command, Grant, NewGrant, Permission};
 
 use crate::http::{
     body::Body,
-    caller::Caller,
+    caller::{Caller, Known},
     context::Context,
+    differences,
     error::{Answer, ApiError},
-    fleet::view_difference,
     parameters::{Named, OfUser, TokenOfUser},
 };
 
@@ -24,7 +25,14 @@ const CHANGES_PER_PAGE: usize = 1000;
 
 pub(crate) async fn me(caller: Caller) -> Answer<api::Me> {
     let Author::User(own) = &caller.author else { unreachable!("a caller has a token") };
-    let groups = caller.leader.leadership.read().await?.aliases(&own.user).into_iter().filter(|alias| alias.is_group());
+    let groups = caller
+        .leader
+        .leadership
+        .read()
+        .await?
+        .aliases_at(&own.user, caller.leader.leadership.now())
+        .into_iter()
+        .filter(|alias| alias.is_group());
     Ok(Json(api::Me { user: own.user.clone(), role: own.role, token: own.token.clone(), groups: groups.collect() }))
 }
 
@@ -35,7 +43,7 @@ pub(crate) async fn tokens(Caller { leader, author, .. }: Caller) -> Answer<Vec<
     let mut grants: Vec<_> = visible.filter(|grant| !grant.name.is_login() || grant.expires_at > now).collect();
     grants.sort_by_key(|grant| (&grant.user, &grant.name, grant.created_at));
     let view = |grant: &Grant| {
-        let Grant { user, name, permission, created_at, expires_at } = grant.clone();
+        let Grant { user, name, permission, created_at, expires_at, .. } = grant.clone();
         let (role, node) = match permission {
             Permission::Act(role) => (Some(role), None),
             Permission::Join(node) => (None, node),
@@ -102,6 +110,20 @@ pub(crate) async fn set_login_node(
     caller.order(Command::SetLoginNode { node, is_login_node: vouches }).await
 }
 
+pub(crate) async fn resume(caller: Caller) -> Answer<api::Done> {
+    caller.order(Command::ResumeAccess).await
+}
+
+pub(crate) async fn authority(_: Known, Shared(replica): Shared<Context>) -> Answer<api::Authority> {
+    Ok(Json(api::Authority { pem: replica.authority.trusted_pem() }))
+}
+
+pub(crate) async fn accounting(caller: Caller, Query(query): Query<api::AccountingQuery>) -> Result<Vec<u8>, ApiError> {
+    caller.leader.leadership.read().await?;
+    let page = caller.in_turn(caller.replica.consensus.accounting_after(query.after)).await?;
+    Ok(page.ok_or(Unavailable)?)
+}
+
 pub(crate) async fn audit(
     Caller { leader, .. }: Caller,
     Query(query): Query<api::AuditQuery>,
@@ -125,7 +147,7 @@ pub(crate) async fn audit(
         at: change.at,
         by: change.by.clone(),
         token: change.token.clone(),
-        difference: view_difference(&change.difference),
+        difference: differences::view(&change.difference),
     });
     Ok(Json(page.collect()))
 }

@@ -8,7 +8,7 @@ use slotwise_api as api;
 use slotwise_model::BudgetPath;
 use slotwise_state::{Command, Target};
 
-use crate::http::{caller::Caller, error::Answer, parameters::Named};
+use crate::http::{body::Body, caller::Caller, error::Answer, parameters::Named};
 
 pub(crate) async fn list(caller: Caller, Query(query): Query<api::BudgetsQuery>) -> Answer<Vec<api::Budget>> {
     let state = caller.leader.leadership.read().await?;
@@ -31,6 +31,13 @@ pub(crate) async fn list(caller: Caller, Query(query): Query<api::BudgetsQuery>)
         }
     });
     Ok(Json(budgets.collect()))
+}
+
+pub(crate) async fn rename(
+    caller: Caller,
+    Body(api::BudgetMove { from, to }): Body<api::BudgetMove>,
+) -> Answer<Vec<api::Difference>> {
+    caller.change(Command::MoveBudget { from, to }).await
 }
 
 pub(crate) async fn delete(caller: Caller, Path(Named { name }): Path<Named<BudgetPath>>) -> Answer<api::Done> {

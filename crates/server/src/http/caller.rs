@@ -5,30 +5,27 @@ use std::{sync::Arc, time::Instant};
 use axum::{
     Json,
     extract::FromRequestParts,
-    http::{header, request::Parts},
+    http::{HeaderValue, header, request::Parts},
 };
 use slotwise_consensus::Unavailable;
 use slotwise_model::{ClusterName, Role, Timestamp, Token};
-use slotwise_state::{Author, Command, Job, Outcome, Refusal, State};
+use slotwise_state::{Access, Author, Command, Job, Outcome, Refusal, State};
 
 use crate::{
     http::{
         context::Context,
+        cost::Cost,
+        differences,
         error::{Answer, ApiError},
         throttle::Pass,
     },
-    job_access::Secrets,
     leader::handles::ApiHandles,
 };
 
-/// A known user, calling the working leader. Any other replica sends them there.
-pub(crate) struct Caller {
-    pub leader: Arc<ApiHandles>,
-    pub author: Author,
-    pass: Pass,
-}
+/// Anyone, calling the working leader. Any other replica sends them there.
+pub(crate) struct Leading(pub Arc<ApiHandles>);
 
-impl FromRequestParts<Context> for Caller {
+impl FromRequestParts<Context> for Leading {
     type Rejection = ApiError;
 
     async fn from_request_parts(request: &mut Parts, replica: &Context) -> Result<Self, ApiError> {
@@ -38,15 +35,40 @@ impl FromRequestParts<Context> for Caller {
             let path = request.uri.path_and_query().map_or("/", |path| path.as_str());
             return Err(ApiError::Elsewhere { url: format!("{}{path}", other.api) });
         };
+        Ok(Self(leader))
+    }
+}
+
+/// A known user, calling the working leader.
+pub(crate) struct Caller {
+    pub leader: Arc<ApiHandles>,
+    pub replica: Context,
+    pub author: Author,
+    pass: Pass,
+}
+
+impl FromRequestParts<Context> for Caller {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(request: &mut Parts, replica: &Context) -> Result<Self, ApiError> {
+        let Leading(leader) = Leading::from_request_parts(request, replica).await?;
         let author = authenticate(request, replica, &leader.leadership.state(), leader.leadership.now())?;
-        Ok(Self { pass: replica.throttle.admit(author.name(), Instant::now())?, author, leader })
+        Ok(Self {
+            pass: replica.throttle.admit(author.name(), Instant::now())?,
+            author,
+            leader,
+            replica: replica.clone(),
+        })
     }
 }
 
 impl Caller {
     pub async fn propose(&self, command: Command) -> Result<Outcome, ApiError> {
-        let write = self.leader.leadership.consensus.propose(self.leader.leadership.term, self.author.clone(), command);
-        Ok(self.pass.write(write).await??)
+        let (leadership, cost) = (&self.leader.leadership, Cost::of(&command, &self.leader.leadership.state()));
+        Ok(self
+            .pass
+            .write(cost, leadership.consensus.propose(leadership.term, self.author.clone(), command))
+            .await???)
     }
 
     /// Off the threads that answer calls, and in turn with all else that is slow.
@@ -58,16 +80,28 @@ impl Caller {
         Ok(self.pass.compute(move || work(&leader)).await?)
     }
 
+    /// The same for slow work that has a thread of its own.
+    pub async fn in_turn<T>(&self, work: impl Future<Output = T>) -> T {
+        let _turns = self.pass.turn_to_compute().await;
+        work.await
+    }
+
     /// The one asked for, or else the caller's default.
     pub fn cluster(&self, state: &State, asked: Option<ClusterName>) -> Result<Option<ClusterName>, Refusal> {
         asked.iter().try_for_each(|cluster| state.check_cluster(cluster))?;
         Ok(asked.or_else(|| state.policy().cluster_of(&self.author.name()).cloned()))
     }
 
-    /// A job's environment and output may hold secrets.
-    pub fn require_inside(&self, job: &Job, part: &str) -> Result<(), Refusal> {
+    /// A job's environment and output may hold secrets, so an admin sees another's only once that is on record.
+    pub async fn require_inside(&self, job: &Job, part: &'static str) -> Result<(), ApiError> {
         self.author.require(Role::User, "look inside a job")?;
-        self.author.require_owner(&job.owner, Role::Admin, format_args!("the {part} of job {}", job.id))
+        self.author.require_owner(&job.owner, Role::Admin, format_args!("the {part} of job {}", job.id))?;
+        let (gate, read) = (&self.replica.audit_gate, (self.author.name(), job.submitted_as(), part));
+        if read.0 != job.owner && !gate.is_read_recorded(&read) {
+            self.propose(Command::Note(Access::Read { job: read.1, part: part.into() })).await?;
+            gate.note_read(read);
+        }
+        Ok(())
     }
 
     /// What runs in a job acts as its owner, and is in no audit trail. So not even an admin may.
@@ -75,6 +109,11 @@ impl Caller {
         self.author.require(Role::User, "act inside a job")?;
         let is_own = self.author.name() == job.owner;
         if is_own { Ok(()) } else { Err(Refusal::OwnerOnly { job: job.id, owner: job.owner.clone() }) }
+    }
+
+    /// For a command whose outcome is what it has changed.
+    pub async fn change(&self, command: Command) -> Answer<Vec<slotwise_api::Difference>> {
+        Ok(Json(differences::view_all(self.propose(command).await?)))
     }
 
     pub async fn order(&self, command: Command) -> Answer<slotwise_api::Done> {
@@ -95,16 +134,30 @@ impl FromRequestParts<Context> for Known {
     }
 }
 
-/// A viewer gets no further than this with anything but a GET. What the other roles may do, `apply` decides.
+/// A viewer gets no further than this with anything but a GET, and a token for backups with anything else than one. What
+/// the other roles may do, `apply` decides.
 fn authenticate(request: &Parts, replica: &Context, state: &State, now: Timestamp) -> Result<Author, Refusal> {
-    let offered = request.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let (_, token) =
-        offered.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or(Refusal::UnknownToken)?;
-    let token = Token(token.trim().into());
-    let of_job = Secrets { authority: &replica.authority, state }.credential(&token);
-    let author = Author::User(of_job.map_or_else(|| state.credential(&token.digest(), now), Ok)?);
-    if !request.method.is_safe() {
-        author.require(Role::User, "change anything")?;
+    let author = identify(request.headers.get(header::AUTHORIZATION), replica, state, now)?;
+    match author.role() {
+        Role::Backup if request.uri.path() == "/v1/backups" => {}
+        _ if request.method.is_safe() => author.require(Role::Viewer, "look at anything")?,
+        _ => author.require(Role::User, "change anything")?,
     }
     Ok(author)
+}
+
+pub(crate) fn identify(
+    offered: Option<&HeaderValue>,
+    replica: &Context,
+    state: &State,
+    now: Timestamp,
+) -> Result<Author, Refusal> {
+    let token = bearer(offered).ok_or(Refusal::UnknownToken)?;
+    let of_job = replica.secrets(state).credential(&token);
+    Ok(Author::User(of_job.map_or_else(|| state.credential(&token.digest(), now), Ok)?))
+}
+
+pub(crate) fn bearer(offered: Option<&HeaderValue>) -> Option<Token> {
+    let (scheme, token) = offered?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| Token(token.trim().into()))
 }

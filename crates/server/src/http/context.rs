@@ -6,11 +6,14 @@ use metrics_exporter_prometheus::PrometheusHandle;
 use slotwise_actors::Tree;
 use slotwise_api as api;
 use slotwise_consensus::Consensus;
+use slotwise_state::State;
 
 use crate::{
-    agents::links::Links,
-    http::throttle::Throttle,
+    http::{audit_gate::AuditGate, throttle::Throttle},
     leader::handles::{ApiHandles, WhileLeading},
+    links::Links,
+    provider::Provider,
+    secrets::Secrets,
 };
 
 pub(crate) type Context = Arc<Replica>;
@@ -23,10 +26,20 @@ pub(crate) struct Replica {
     pub tree: Tree,
     pub links: Links,
     pub authority: Arc<slotwise_certificates::Authority>,
+    /// The fingerprint of the authorities that it trusts.
+    pub trust: u128,
+    /// Whether the API shows the operator's certificate, and not one of the authority's.
+    pub has_own_certificate: bool,
+    pub provider: Provider,
+    pub audit_gate: AuditGate,
     pub has_fence_hook: bool,
 }
 
 impl Replica {
+    pub fn secrets<'a>(&'a self, state: &'a State) -> Secrets<'a> {
+        Secrets { authority: &self.authority, state }
+    }
+
     pub fn health(&self) -> api::Health {
         let (consensus, settings) = (&self.consensus, self.consensus.settings());
         let standing_by = consensus.is_standing_by();
@@ -42,6 +55,7 @@ impl Replica {
             heartbeat: settings.heartbeat.into(),
             fence_hook: self.has_fence_hook,
             actor_restarts: self.tree.restarts(),
+            authority: format!("{:032x}", self.trust),
         }
     }
 }

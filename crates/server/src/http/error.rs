@@ -10,7 +10,7 @@ use slotwise_api::{ErrorCode, Problem};
 use slotwise_consensus::Unavailable;
 use slotwise_state::Refusal;
 
-use crate::{capacity::REFUSED_FOR_LOAD, http::throttle::Overload};
+use crate::{capacity::REFUSED_FOR_LOAD, http::throttle::Overload, provider::ProviderError};
 
 /// Of what axum says about a request that it cannot read.
 const COMPLAINT_BYTES_MAX: usize = 1 << 20;
@@ -30,6 +30,8 @@ pub(crate) enum ApiError {
     /// A node did not deliver.
     #[error("{0}")]
     Node(String),
+    #[error("single sign-on failed: {0}")]
+    Provider(#[from] ProviderError),
     #[error(transparent)]
     Internal(#[from] std::io::Error),
 }
@@ -46,6 +48,8 @@ impl IntoResponse for ApiError {
             }
             Self::Unavailable(_) => ((StatusCode::SERVICE_UNAVAILABLE, ErrorCode::NoLeader), None),
             Self::Node(_) => ((StatusCode::BAD_GATEWAY, ErrorCode::NodeUnreachable), None),
+            Self::Provider(ProviderError::Refused(_)) => ((StatusCode::FORBIDDEN, ErrorCode::AccessDenied), None),
+            Self::Provider(ProviderError::Failed(_)) => ((StatusCode::BAD_GATEWAY, ErrorCode::ProviderFailed), None),
             Self::Internal(_) => ((StatusCode::INTERNAL_SERVER_ERROR, ErrorCode::Internal), None),
             Self::Refused(refusal) => (classify(refusal), None),
         };
@@ -59,6 +63,7 @@ fn classify(refusal: &Refusal) -> (StatusCode, ErrorCode) {
     match refusal {
         UnknownToken => (Status::UNAUTHORIZED, Code::UnknownToken),
         ExpiredToken(_) => (Status::UNAUTHORIZED, Code::ExpiredToken),
+        Disabled(_) | AccountGone(_) | Suspended => (Status::FORBIDDEN, Code::AccessDenied),
         NeedsRole { .. } => (Status::FORBIDDEN, Code::NeedsRole),
         NotOwner { .. } | OwnerOnly { .. } => (Status::FORBIDDEN, Code::NotOwner),
         NotMember { .. } => (Status::FORBIDDEN, Code::NotMember),
@@ -66,7 +71,7 @@ fn classify(refusal: &Refusal) -> (StatusCode, ErrorCode) {
         NoSuchJob(_) | Unknown { .. } => (Status::NOT_FOUND, Code::NotFound),
         Invalid { .. } => (Status::UNPROCESSABLE_ENTITY, Code::Invalid),
         NeverFits { .. } => (Status::UNPROCESSABLE_ENTITY, Code::NeverFits),
-        QueueFull { .. } => (Status::TOO_MANY_REQUESTS, Code::QueueFull),
+        QueueFull { .. } | TooManyBytes { .. } => (Status::TOO_MANY_REQUESTS, Code::QueueFull),
         IsArray(_) => (Status::CONFLICT, Code::IsArray),
         KeyReused(_) => (Status::CONFLICT, Code::KeyReused),
         InUse { .. } | NameTaken(_) => (Status::CONFLICT, Code::InUse),

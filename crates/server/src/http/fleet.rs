@@ -8,12 +8,14 @@ use axum::{
 };
 use slotwise_api as api;
 use slotwise_consensus::{Role, Unavailable};
-use slotwise_model::{Manifest, NodeName, Span};
+use slotwise_model::{Manifest, NodeName, ServiceSpec, Span};
 use slotwise_protocol::LONG_POLL;
-use slotwise_state::{Command, Difference, Entry, Node, Outcome, Presence, Refusal, State, Target};
+use slotwise_state::{Command, Entry, Node, Presence, Refusal, State, Target};
 
 use crate::{
-    http::{body::Body, caller::Caller, context::Context, error::Answer, health, operations, parameters::Named},
+    http::{
+        body::Body, caller::Caller, context::Context, differences, error::Answer, health, operations, parameters::Named,
+    },
     leader::contacts::Contact,
 };
 
@@ -28,7 +30,7 @@ pub(crate) async fn leader(
 
 pub(crate) async fn status(Caller { leader, .. }: Caller) -> Answer<api::Status> {
     let (state, consensus) = (leader.leadership.read().await?, &leader.leadership.consensus);
-    let nodes = || state.nodes().values();
+    let totals = state.totals();
     let replicas = consensus.replica_statuses().into_iter().map(|status| api::Replica {
         name: status.member.name,
         role: match status.role {
@@ -49,12 +51,12 @@ pub(crate) async fn status(Caller { leader, .. }: Caller) -> Answer<api::Status>
         time: consensus.now(),
         clock_skew_s: consensus.skew_millis() as f64 / 1000.0,
         replicas: replicas.collect(),
-        nodes: nodes().len(),
-        nodes_ready: nodes().filter(|node| node.takes_work()).count(),
-        gpus: nodes().map(|node| node.spec.gpus).sum(),
-        gpus_held: nodes().map(|node| node.held_gpus().len()).sum(),
-        gpus_simulated: nodes().filter(|node| node.spec.simulated).map(|node| node.spec.gpus).sum(),
-        gpus_quarantined: nodes().map(|node| node.quarantined().len()).sum(),
+        nodes: state.nodes().len(),
+        nodes_ready: totals.nodes_ready as usize,
+        gpus: totals.gpus,
+        gpus_held: totals.gpus_held,
+        gpus_simulated: totals.gpus_simulated,
+        gpus_quarantined: totals.gpus_quarantined,
         nodes_held_back: state.held_back().cloned().collect(),
         jobs_pending: state.waiting_count(),
         paused: operations::pauses(&state),
@@ -62,7 +64,8 @@ pub(crate) async fn status(Caller { leader, .. }: Caller) -> Answer<api::Status>
         epoch: state.epoch(),
         backed_up_at: state.backed_up_at(),
         jobs_held_by_restore: state.held_by_restore().count(),
-        jobs_running: state.running().iter().filter(|&id| state.jobs()[id].service().is_none()).count(),
+        jobs_running: state.running_count(),
+        access_suspended: state.is_access_suspended(),
     }))
 }
 
@@ -156,6 +159,7 @@ fn view(state: &State, node: &Node, contact: Option<&Contact>, fence_failure: Op
         in_maintenance: node.is_in_maintenance(),
         version: contact.map(|contact| contact.version.clone()),
         actor_restarts: contact.map_or(0, |contact| contact.actor_restarts),
+        authority: contact.map(|contact| format!("{:032x}", contact.trust)),
         vouches: node.is_login_node,
         clock_skew_s: contact.map(|contact| contact.skew_millis as f64 / 1000.0),
     }
@@ -190,13 +194,14 @@ pub(crate) async fn delete_node(
 pub(crate) async fn apply(
     caller: Caller,
     Query(options): Query<api::ApplyOptions>,
-    Body(manifest): Body<Manifest>,
+    Body(mut manifest): Body<Manifest>,
 ) -> Answer<Vec<api::Difference>> {
     // The state machine takes a service with no command, for the simulator's sake.
     if let Some(service) = manifest.services.iter().find(|service| service.command.is_empty()) {
         let problem = r#"it has no command: add one like `command = ["vllm", "serve", "MODEL", "--port", "{port}"]`"#;
         return Err(Refusal::invalid(format_args!("service {}", service.name), problem).into());
     }
+    seal_environments(&caller, &mut manifest.services)?;
     let command = Command::Configure(Box::new(manifest));
     let outcome = if options.dry_run {
         let mut copy = (*caller.leader.leadership.read().await?).clone();
@@ -204,13 +209,21 @@ pub(crate) async fn apply(
     } else {
         caller.propose(command).await?
     };
-    let Outcome::Changed(differences) = outcome else { unreachable!("a manifest that is not refused has differences") };
-    Ok(Json(differences.iter().map(view_difference).collect()))
+    Ok(Json(differences::view_all(outcome)))
 }
 
-pub(crate) fn view_difference(difference: &Difference) -> api::Difference {
-    let value =
-        |text: &Option<String>| text.as_ref().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
-    let Difference { subject, field, before, after } = difference;
-    api::Difference { subject: subject.to_string(), field: field.clone(), before: value(before), after: value(after) }
+/// A version that has the same variables keeps their ciphertext, or a new secret would roll every service out again.
+fn seal_environments(caller: &Caller, services: &mut [ServiceSpec]) -> Result<(), Refusal> {
+    let state = caller.leader.leadership.state();
+    let secrets = caller.replica.secrets(&state);
+    for spec in services {
+        let sealed = secrets
+            .seal(&spec.program(), &spec.env)
+            .map_err(|refusal| Refusal::invalid(format_args!("service {}", spec.name), refusal))?;
+        let mut known =
+            state.services().get(&spec.name).into_iter().flat_map(|service| service.specs()).map(|old| &old.env);
+        spec.env =
+            known.find(|old| secrets.unseal(old).is_ok_and(|plain| plain == spec.env)).cloned().unwrap_or(sealed);
+    }
+    Ok(())
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::{
     Json,
-    extract::{Path, Query, State as Shared},
+    extract::{Path, Query},
 };
 use slotwise_api as api;
 use slotwise_model::{AttemptId, Changes, Environment, JobAccess, JobState, Span};
@@ -15,15 +15,15 @@ use crate::{
     http::{
         body::Body,
         caller::Caller,
-        context::Context,
         error::Answer,
         job_views::view,
         parameters::{IdempotencyKey, Numbered},
         predictions,
     },
-    job_access::Secrets,
     leader::{handles::ApiHandles, waiters::Awaited},
 };
+
+const BUDGETS_NAMED_MAX: usize = 8;
 
 pub(crate) async fn submit(
     caller: Caller,
@@ -73,7 +73,12 @@ fn protection_warning(state: &State, job: &Job) -> Option<String> {
     if protection >= contract.time_limit {
         None
     } else if job.spec.budget.is_none() && !state.budgets().is_empty() {
-        Some(format!("the job has no --budget, so it is unprotected: it may be preempted at any time, and then {then}"))
+        let own =
+            Vec::from_iter(state.budgets_of(&job.owner).into_iter().take(BUDGETS_NAMED_MAX).map(|name| name.as_str()));
+        let choice = if own.is_empty() { "you are in none".into() } else { format!("choose from {}", own.join(", ")) };
+        Some(format!(
+            "the job has no --budget ({choice}), so it is unprotected: it may be preempted at any time, and then {then}"
+        ))
     } else if protection == Span::ZERO {
         Some(format!("the job is free and unprotected: it may be preempted at any time, and then {then}"))
     } else if protection < contract.min_runtime.unwrap_or(Span::FOREVER) {
@@ -104,11 +109,11 @@ pub(crate) async fn show(
     Ok(Json(if is_pending { caller.compute(describe).await? } else { describe(leader) }))
 }
 
-pub(crate) async fn environment(caller: Caller, Path(Numbered { id }): Path<Numbered>) -> Answer<Arc<Environment>> {
+pub(crate) async fn environment(caller: Caller, Path(Numbered { id }): Path<Numbered>) -> Answer<Environment> {
     let state = caller.leader.leadership.read().await?;
     let job = state.members(id)?.next().expect("there is one");
-    caller.require_inside(job, "environment")?;
-    Ok(Json(state.environment(job).clone()))
+    caller.require_inside(job, "environment").await?;
+    Ok(Json(caller.replica.secrets(&state).unseal(state.environment(job))?))
 }
 
 pub(crate) async fn protect(
@@ -119,17 +124,17 @@ pub(crate) async fn protect(
     caller.order(Command::Protect { job, up_to: protection.up_to }).await
 }
 
-pub(crate) async fn access(
-    caller: Caller,
-    Shared(replica): Shared<Context>,
-    Path(Numbered { id }): Path<Numbered>,
-) -> Answer<JobAccess> {
+pub(crate) async fn access(caller: Caller, Path(Numbered { id }): Path<Numbered>) -> Answer<JobAccess> {
     let state = &caller.leader.leadership.read().await?;
     let job = state.job(id)?;
     caller.require_own(job)?;
     let attempt = job.current().ok_or(Refusal::WrongState { job: id, state: job.state })?;
-    let secrets = Secrets { authority: &replica.authority, state };
-    Ok(Json(secrets.access(&replica.consensus, job, attempt.id.number, state.nodes_of(job, attempt))))
+    Ok(Json(caller.replica.secrets(state).access(
+        &caller.replica.consensus,
+        job,
+        attempt.id.number,
+        state.nodes_of(job, attempt),
+    )))
 }
 
 pub(crate) async fn requeue(
@@ -177,6 +182,13 @@ pub(crate) fn submission(caller: &Caller, mut new: api::NewJob, key: Option<Stri
         let unknown = || Refusal::unknown("profile", &name, known.into_iter().flat_map(|known| known.keys()));
         new.fill_from(known.and_then(|known| known.get(&name)).ok_or_else(unknown)?);
     }
+    if new.budget.is_none()
+        && !state.budgets().is_empty()
+        && let [only] = state.budgets_of(&caller.author.name())[..]
+    {
+        new.budget = Some(only.clone());
+    }
+    new.time_limit.get_or_insert(state.policy().default_time_limit());
     let (mut spec, environment) =
         new.into_spec().map_err(|api::BadField { field, problem }| Refusal::Invalid { field, problem })?;
     if !spec.notify.on.is_empty() && spec.notify.to.is_empty() {
@@ -185,5 +197,6 @@ pub(crate) fn submission(caller: &Caller, mut new: api::NewJob, key: Option<Stri
     if spec.shape.whole {
         spec.shape.gpus = state.whole_node_gpus(&caller.author.name(), &spec)?;
     }
-    Ok(Submission { key, spec, environment: Arc::new(environment) })
+    let environment = Arc::new(caller.replica.secrets(&state).seal(&spec.program, &environment)?);
+    Ok(Submission { key, spec, environment })
 }

@@ -46,21 +46,19 @@ pub(crate) async fn keep_up(handle: PrometheusHandle) -> Result<Infallible, Fail
 /// Gauges of the state are read off it when they are asked for.
 pub(crate) async fn render(State(replica): State<Context>) -> String {
     let state = replica.consensus.state();
-    let nodes = || state.nodes().values();
-    let absent = nodes()
-        .filter(|node| {
-            node.presence != Presence::Up && !node.is_in_maintenance() && !state.is_revoked(&node.name, node.agent)
-        })
-        .count();
+    let totals = state.totals();
+    let absent = state.unhealthy_nodes().filter(|node| {
+        node.presence != Presence::Up && !node.is_in_maintenance() && !state.is_revoked(&node.name, node.agent)
+    });
     gauge!("slotwise_jobs", "state" => "pending").set(state.waiting_count() as f64);
     gauge!("slotwise_jobs", "state" => "running").set(state.running().len() as f64);
-    gauge!("slotwise_nodes").set(nodes().len() as f64);
-    gauge!("slotwise_nodes_silent").set(absent as f64);
-    gauge!("slotwise_gpus").set(nodes().map(|node| node.spec.gpus).sum::<u32>());
-    gauge!("slotwise_gpus_held").set(nodes().map(|node| node.held_gpus().len()).sum::<u32>());
-    gauge!("slotwise_gpus_quarantined").set(nodes().map(|node| node.quarantined().len()).sum::<u32>());
+    gauge!("slotwise_nodes").set(state.nodes().len() as f64);
+    gauge!("slotwise_nodes_silent").set(absent.count() as f64);
+    gauge!("slotwise_gpus").set(totals.gpus);
+    gauge!("slotwise_gpus_held").set(totals.gpus_held);
+    gauge!("slotwise_gpus_quarantined").set(totals.gpus_quarantined);
     gauge!("slotwise_nodes_held_back").set(state.held_back().count() as f64);
-    gauge!("slotwise_nodes_up").set(nodes().filter(|node| node.presence == Presence::Up).count() as f64);
+    gauge!("slotwise_nodes_up").set(totals.nodes_up);
     gauge!("slotwise_clusters_paused").set(state.pauses().len() as f64);
     let outlooks = replica.leader.now().map(|leader| leader.forecasts.borrow().clone()).unwrap_or_default();
     let short = state.services().iter().filter(|&(name, service)| {

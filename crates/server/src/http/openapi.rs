@@ -13,7 +13,7 @@ use slotwise_api::Problem;
 
 use crate::http::{
     body::Body,
-    caller::{Caller, Known},
+    caller::{Caller, Known, Leading},
     context::Context,
     endpoints::{Only, Polled},
     error::ApiError,
@@ -57,12 +57,16 @@ pub(crate) fn about(summary: &'static str) -> impl FnOnce(TransformOperation) ->
             .summary(summary)
             .response_with::<307, Json<Problem>, _>(|it| it.description("Ask the leader, at `Location`"))
             .response_range_with::<4, Json<Problem>, _>(|it| it.description("Refused, and nothing changed"))
-            .response_with::<502, Json<Problem>, _>(|it| it.description("The job's node is not connected"))
+            .response_with::<502, Json<Problem>, _>(|it| {
+                it.description("The job's node, or the provider of logins, does not answer")
+            })
             .response_with::<503, Json<Problem>, _>(|it| {
                 it.description("There is no working leader. A write may or may not have happened: send it again")
             })
     }
 }
+
+impl OperationInput for Leading {}
 
 impl OperationInput for Known {
     fn operation_input(_: &mut GenContext, operation: &mut Operation) {

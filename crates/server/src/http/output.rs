@@ -35,7 +35,7 @@ pub(crate) async fn read(
 ) -> Result<WithHeaders, ApiError> {
     let (leader, state) = (&caller.leader, caller.leader.leadership.read().await?);
     let job = &state.job(id)?.clone();
-    caller.require_inside(job, "output")?;
+    caller.require_inside(job, "output").await?;
     let number = query.attempt.unwrap_or(job.attempts.len().max(1) as u32);
     let attempt = job.attempt(number).ok_or_else(|| Refusal::unknown("attempt", number, 1..=job.attempts.len()))?;
     let rank = query.rank as usize;

@@ -58,21 +58,12 @@ async fn page<T: Send + 'static>(
         let mut bytes = 0;
         let page = wanted.take_while(|job| {
             let so_far = bytes;
-            bytes += text_bytes(job);
+            bytes += job.spec.bytes();
             so_far < PAGE_TEXT_BYTES_MAX
         });
         page.map(|job| view(leader, &state, &plans, job)).collect()
     });
     Ok(Json(listing.await?))
-}
-
-fn text_bytes(job: &Job) -> usize {
-    let program = &job.spec.program;
-    let mounts = program.image.iter().flat_map(|image| &image.mounts);
-    let texts = program.command.iter().chain([&program.folder]).chain(&program.output).chain(&program.error);
-    texts.chain(mounts).map(|text| text.len() + size_of::<String>()).sum::<usize>()
-        + job.spec.labels.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()
-        + job.spec.after.len() * size_of::<String>()
 }
 
 fn is_wanted(filter: &api::JobFilter, states: &[JobState], job: &Arc<Job>) -> bool {
@@ -103,6 +94,10 @@ pub(crate) async fn array(
 
 pub(crate) async fn cancel(caller: Caller, Body(cancellation): Body<api::Cancellation>) -> Answer<api::Done> {
     caller.order(Command::Cancel { jobs: cancellation.jobs }).await
+}
+
+pub(crate) async fn kill(caller: Caller, Body(cancellation): Body<api::Cancellation>) -> Answer<api::Done> {
+    caller.order(Command::Kill { jobs: cancellation.jobs }).await
 }
 
 pub(crate) async fn hold(caller: Caller, Body(api::Hold { jobs, note }): Body<api::Hold>) -> Answer<api::Done> {

@@ -9,21 +9,27 @@ use aide::{
     },
     openapi::OpenApi,
 };
-use axum::{Json, Router, http::header, middleware::map_response, response::Response, routing};
+use axum::{
+    Json, Router,
+    http::header,
+    middleware::{from_fn_with_state, map_response},
+    response::Response,
+    routing,
+};
 use tower_http::cors::CorsLayer;
 
 use crate::{
     dashboard,
     http::{
-        access, budgets,
+        access, afterwards, budgets,
         context::Context,
         endpoints,
         error::{self, ApiError},
         events, explanations, fleet, health, jobs, limits, metrics,
         openapi::{self, about},
-        operations, output, predictions, queue, rollouts, services,
+        operations, output, predictions, queue, rollouts, services, sign_on,
         throttle::Overload,
-        timeline, usage,
+        timeline, usage, users,
     },
 };
 
@@ -42,6 +48,17 @@ fn described_routes() -> ApiRouter<Context> {
         .api_route("/v1/tokens/{user}", delete_with(access::revoke_tokens, about("Revoke a user's tokens")))
         .api_route("/v1/tokens/{user}/{name}", delete_with(access::revoke_token, about("Revoke a token")))
         .api_route("/v1/join-tokens", post_with(access::issue_join_token, about("Make a token with which agents join")))
+        .api_route("/v1/access/resume", post_with(access::resume, about("Let tokens and logins in again after a restore")))
+        .api_route("/v1/authority", get_with(access::authority, about("The certificates to trust")))
+        .api_route("/v1/sign-on", get_with(sign_on::offer, about("Whether there is single sign-on")))
+        .api_route("/v1/sign-on/begin", post_with(sign_on::begin, about("Where to send a browser to log in")))
+        .api_route("/v1/sign-on/finish", post_with(sign_on::finish, about("Log in with the code that it came back with")))
+        .api_route("/v1/sign-on/renew", post_with(sign_on::renew, about("Log in again with the provider's refresh token")))
+        .api_route("/v1/users", get_with(users::list, about("Users, and their part of the state")))
+        .api_route("/v1/users/{name}/disable", post_with(users::disable, about("Shut a user out, and end their work")))
+        .api_route("/v1/users/{name}/enable", post_with(users::enable, about("Let a user in again")))
+        .api_route("/v1/groups", get_with(users::groups, about("Groups, and what names them")))
+        .api_route("/v1/accounting", get_with(access::accounting, about("A page of ended attempts and changes, as JSON lines")))
         .api_route("/v1/audit", get_with(access::audit, about("A page of who changed what")))
         .api_route("/v1/apply", post_with(fleet::apply, about("Set the policy, budgets and services")))
         .api_route("/v1/catalog", get_with(fleet::catalog, about("The kinds of node, and the profiles")))
@@ -66,6 +83,7 @@ fn described_routes() -> ApiRouter<Context> {
         .api_route("/v1/jobs", post_with(jobs::submit, about("Submit a job, or an array")))
         .api_route("/v1/jobs/preview", post_with(explanations::preview, about("What would become of a submission")))
         .api_route("/v1/jobs/cancel", post_with(queue::cancel, about("Cancel jobs")))
+        .api_route("/v1/jobs/kill", post_with(queue::kill, about("Cancel jobs, with no grace")))
         .api_route("/v1/jobs/hold", post_with(queue::hold, about("Keep jobs from starting")))
         .api_route("/v1/jobs/release", post_with(queue::release, about("End a hold")))
         .api_route("/v1/jobs/prioritize", post_with(queue::prioritize, about("Change jobs' priority")))
@@ -99,6 +117,7 @@ fn described_routes() -> ApiRouter<Context> {
         .api_route("/v1/endpoints/traefik", get_with(endpoints::traefik, about("The same, for Traefik's provider")))
         .api_route("/v1/budgets", get_with(budgets::list, about("How each budget stands")))
         .api_route("/v1/budgets/{*name}", delete_with(budgets::delete, about("Remove a budget")))
+        .api_route("/v1/budget-moves", post_with(budgets::rename, about("Rename or move a budget, with its history")))
         .api_route("/v1/usage", get_with(usage::report, about("GPU time by period, budget and user")))
 }
 
@@ -111,6 +130,7 @@ pub(crate) fn router(context: Context) -> Router {
     let (described, description) = openapi::describe(described_routes);
     let description = Arc::new(description);
     let router = described
+        .layer(from_fn_with_state(context.clone(), afterwards::follow_up))
         .route("/v1/openapi.json", routing::get(async move || Json(description)))
         .merge(dashboard::router(context.consensus.clone()));
     with_common_layers(limits::limited(router).with_state(context))

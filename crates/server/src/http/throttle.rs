@@ -9,13 +9,26 @@ use std::{
     time::{Duration, Instant},
 };
 
-use slotwise_model::UserName;
-use tokio::{sync::Semaphore, task::spawn_blocking};
+use slotwise_model::{Span, UserName};
+use tokio::{sync::Semaphore, task::spawn_blocking, time::sleep};
+
+use crate::http::cost::Cost;
 
 /// A user who has been quiet may make this long's worth of calls at once.
 const BURST: Duration = Duration::from_secs(1);
 /// Of all users together. Enough to fill each commit.
 const WRITES_MAX: usize = 256;
+/// Of one user, so that another's write waits for no place.
+const OWN_WRITES_MAX: usize = 224;
+/// A write takes one more place for each so many bytes.
+const BYTES_A_PLACE: usize = 4 << 10;
+/// What one user's commands may cost. The bursts allow the largest array to be submitted and cancelled.
+const JOBS: Rate = Rate { a_second: 1000.0, burst: 220_000.0 };
+const BYTES: Rate = Rate { a_second: (8 << 20) as f64, burst: (32 << 20) as f64 };
+/// A write past those waits its turn. If that is further off than this, it is refused.
+const WAIT_MAX: Duration = Duration::from_secs(5);
+/// Before such a refusal, since reading a large call again and again would cost more than doing it.
+const REFUSAL_PAUSE: Duration = Duration::from_secs(1);
 const COMPUTATIONS_MAX: usize = 2;
 
 #[derive(Debug, thiserror::Error)]
@@ -28,6 +41,22 @@ pub(crate) enum Overload {
     Connections(usize),
     #[error("too many large requests are on their way in: try again in a moment")]
     Bodies,
+    #[error("{0} has submitted or changed very many jobs lately: try again in {1}")]
+    Work(UserName, Span),
+}
+
+struct Rate {
+    a_second: f64,
+    burst: f64,
+}
+
+impl Rate {
+    /// When what is owed `until` then would be paid up with `amount` more, and how long from `now` that is past the burst.
+    fn charge(&self, until: Instant, amount: usize, now: Instant) -> (Instant, Duration) {
+        let [more, burst] = [amount as f64, self.burst].map(|amount| Duration::from_secs_f64(amount / self.a_second));
+        let until = until.max(now) + more.min(burst);
+        (until, if amount == 0 { Duration::ZERO } else { (until - now).saturating_sub(burst) })
+    }
 }
 
 pub(crate) struct Throttle {
@@ -42,14 +71,23 @@ pub(crate) struct Throttle {
 struct Allowance {
     /// When its calls so far would be over, if they came at the highest rate.
     paid_up_at: Instant,
-    /// Each of its calls that are under way has a clone. It is also the user's one place in the queue for computing.
-    calls: Arc<Semaphore>,
+    /// Each of its calls that are under way has a clone.
+    turns: Arc<Turns>,
+}
+
+struct Turns {
+    user: UserName,
+    /// The user's one place in the queue for computing.
+    computing: Arc<Semaphore>,
+    writes: Semaphore,
+    /// By [`JOBS`] and by [`BYTES`].
+    paid_up_at: Mutex<[Instant; 2]>,
 }
 
 /// One call that is within its user's limits.
 pub(crate) struct Pass {
     throttle: Arc<Throttle>,
-    own_turn: Arc<Semaphore>,
+    own: Arc<Turns>,
 }
 
 impl Throttle {
@@ -66,28 +104,56 @@ impl Throttle {
 
     pub fn admit(self: &Arc<Self>, user: UserName, now: Instant) -> Result<Pass, Overload> {
         let mut users = self.users.lock().unwrap();
-        let fresh = || Allowance { paid_up_at: now, calls: Arc::new(Semaphore::new(1)) };
+        let fresh = || {
+            let (computing, writes) = (Arc::new(Semaphore::new(1)), Semaphore::new(OWN_WRITES_MAX));
+            Allowance {
+                paid_up_at: now,
+                turns: Arc::new(Turns { user: user.clone(), computing, writes, paid_up_at: [now; 2].into() }),
+            }
+        };
         let allowance = users.entry(user.clone()).or_insert_with(fresh);
         if allowance.paid_up_at >= now + BURST {
             return Err(Overload::Rate(user, self.rate_max));
-        } else if Arc::strong_count(&allowance.calls) > self.calls_max {
+        } else if Arc::strong_count(&allowance.turns) > self.calls_max {
             return Err(Overload::Calls(user, self.calls_max));
         }
         allowance.paid_up_at = allowance.paid_up_at.max(now) + Duration::from_secs(1) / self.rate_max.get();
-        Ok(Pass { throttle: self.clone(), own_turn: allowance.calls.clone() })
+        Ok(Pass { throttle: self.clone(), own: allowance.turns.clone() })
     }
 }
 
 impl Pass {
-    pub async fn write<T>(&self, write: impl Future<Output = T>) -> T {
-        let _turn = self.throttle.writes.acquire().await;
-        write.await
+    pub async fn write<T>(&self, cost: Cost, write: impl Future<Output = T>) -> Result<T, Overload> {
+        match self.charge(cost, Instant::now()) {
+            Ok(Duration::ZERO) => {}
+            Ok(wait) => sleep(wait).await,
+            Err(overload) => return Err((sleep(REFUSAL_PAUSE).await, overload).1),
+        }
+        let places = (1 + cost.bytes / BYTES_A_PLACE + cost.jobs).min(OWN_WRITES_MAX) as u32;
+        let _turns = (self.own.writes.acquire_many(places).await, self.throttle.writes.acquire_many(places).await);
+        Ok(write.await)
+    }
+
+    /// Returns how long the write has to wait.
+    fn charge(&self, cost: Cost, now: Instant) -> Result<Duration, Overload> {
+        let mut paid_up_at = self.own.paid_up_at.lock().unwrap();
+        let (jobs, bytes) = (JOBS.charge(paid_up_at[0], cost.jobs, now), BYTES.charge(paid_up_at[1], cost.bytes, now));
+        let further = if cost.is_relief { Duration::from_secs_f64(JOBS.burst / JOBS.a_second) } else { Duration::ZERO };
+        let wait = jobs.1.max(bytes.1).saturating_sub(further);
+        if wait > WAIT_MAX {
+            return Err(Overload::Work(self.own.user.clone(), Span::from(wait).rough()));
+        }
+        *paid_up_at = [jobs.0, bytes.0];
+        Ok(wait)
+    }
+
+    pub async fn turn_to_compute(&self) -> impl Send + use<> {
+        (self.own.computing.clone().acquire_owned().await, self.throttle.computations.clone().acquire_owned().await)
     }
 
     /// For what walks many jobs or nodes. Users take turns, however many calls each has waiting.
     pub async fn compute<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> io::Result<T> {
-        let turns =
-            (self.own_turn.clone().acquire_owned().await, self.throttle.computations.clone().acquire_owned().await);
+        let turns = self.turn_to_compute().await;
         // The thread keeps the turns, since it goes on if the caller hangs up.
         Ok(spawn_blocking(move || (work(), drop(turns)).0).await?)
     }
@@ -97,7 +163,7 @@ impl Overload {
     /// The label of [`crate::capacity::REFUSED_FOR_LOAD`].
     pub fn limit(&self) -> &'static str {
         match self {
-            Self::Rate(..) => "rate",
+            Self::Rate(..) | Self::Work(..) => "rate",
             Self::Calls(..) => "calls",
             Self::Connections(_) => "connections",
             Self::Bodies => "bodies",
@@ -125,6 +191,23 @@ mod tests {
         };
         assert_eq!([admitted("ann", 0), admitted("ann", 0), admitted("bob", 0)], [100, 0, 100]);
         assert_eq!([admitted("ann", 250), admitted("ann", 60_000)], [25, 100]);
+    }
+
+    #[test]
+    fn a_user_who_churns_large_arrays_is_slowed_and_can_still_cancel_and_submit_single_jobs() {
+        let (throttle, now) = (Throttle::new(NonZeroU32::MAX, 10), Instant::now());
+        let charge = |user, jobs, is_relief, secs| {
+            let cost = Cost { jobs, bytes: 100, is_relief };
+            pass(&throttle, user, now)
+                .unwrap()
+                .charge(cost, now + Duration::from_secs(secs))
+                .ok()
+                .map(|it| it.as_secs())
+        };
+        assert_eq!([0, 1, 2].map(|_| charge("ann", 100_000, false, 0)), [Some(0), Some(0), None]);
+        assert_eq!([charge("ann", 23_000, false, 0), charge("ann", 0, false, 0)], [Some(3), Some(0)]);
+        assert_eq!([charge("ann", 100_000, true, 0), charge("bob", 100_000, false, 0)], [Some(0); 2]);
+        assert_eq!([150, 210].map(|secs| charge("ann", 100_000, false, secs)), [None, Some(0)]);
     }
 
     #[test]

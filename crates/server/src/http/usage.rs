@@ -18,7 +18,10 @@ pub(crate) async fn report(caller: Caller, Query(query): Query<UsageQuery>) -> A
     let whole_hour =
         |time| start_of(Period::Hour, time).ok_or_else(|| Refusal::invalid("from", "give a time in the past"));
     // The ledger is exact at whole hours and at the present.
-    let from = whole_hour(query.from.unwrap_or(now - state.policy().lookback()))?;
+    let from = {
+        let window = query.to.unwrap_or(now).min(now) - state.policy().lookback();
+        whole_hour(query.from.or_else(|| start_of(query.period?, window)).unwrap_or(window))?
+    };
     let to = whole_hour(query.to.unwrap_or(now).min(now) + (Span::from_hours(1) - Span::from_millis(1)))?.min(now);
     if from > to {
         return Err(Refusal::invalid(
@@ -47,8 +50,8 @@ pub(crate) async fn report(caller: Caller, Query(query): Query<UsageQuery>) -> A
 fn add_period(usage: &mut Usage, state: &State, period: Timestamp, end: Timestamp) {
     let mut rows = BTreeMap::new();
     for (account, meter) in state.ledger().accounts() {
-        let hours = meter.hours(period, end);
-        if hours > 0.0 {
+        let (hours, stranded) = (meter.hours(period, end), state.ledger().stranded_hours(account, period, end));
+        if hours + stranded > 0.0 {
             let (cluster, budget, user) = (account.cluster.clone(), account.budget.clone(), account.user.clone());
             let empty = UsageRow {
                 period,
@@ -63,7 +66,7 @@ fn add_period(usage: &mut Usage, state: &State, period: Timestamp, end: Timestam
             let row = rows.entry((&account.cluster, &account.budget, &account.user)).or_insert(empty);
             row.gpu_hours += hours;
             row.goodput_gpu_hours += hours - state.ledger().lost_hours(account, period, end);
-            row.charged_gpu_hours += hours * f64::from(account.weight_permille) / 1000.0;
+            row.charged_gpu_hours += (hours + stranded) * f64::from(account.weight_permille) / 1000.0;
             row.free_gpu_hours += if account.weight_permille == 0 { hours } else { 0.0 };
         }
     }

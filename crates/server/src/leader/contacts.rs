@@ -29,6 +29,7 @@ pub(crate) struct Contact {
     pub actor_restarts: u64,
     pub in_touch_for: Duration,
     pub full_disk: Option<String>,
+    pub trust: u128,
 }
 
 pub(crate) type ByNode = HashMap<NodeName, Arc<Contact>>;

@@ -11,10 +11,14 @@ use slotwise_protocol::HEARTBEAT_INTERVAL;
 use slotwise_state::{Author, Command, Outcome, Refusal, State};
 use tokio::sync::watch;
 
-/// Of all nodes together. News is reported at once whatever this is, so it only sets how soon a silence is noticed.
+/// Of all nodes together. News is reported at once whatever this is, and a dead node is found by its link, so it only sets how soon
+/// an agent that hangs is noticed.
 const HEARTBEATS_A_SECOND_MAX: u32 = 1000;
 const HEARTBEATS_MISSED: u32 = 3;
 const RESTART_TIME: Duration = Duration::from_secs(3);
+/// In a small fleet.
+pub(crate) const PATIENCE_MIN: Duration =
+    HEARTBEAT_INTERVAL.saturating_mul(HEARTBEATS_MISSED).saturating_add(RESTART_TIME);
 
 #[derive(Clone)]
 pub(crate) struct Leadership {

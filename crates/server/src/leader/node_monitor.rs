@@ -1,18 +1,27 @@
 //! The actor that takes in heartbeats, and finds the nodes that have fallen silent and the attempts that have hung.
 
-use std::{collections::BTreeSet, sync::Arc, time::Instant};
+use std::{
+    collections::BTreeSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use slotwise_actors::{Actor, Message, NextTurn};
 use slotwise_model::{AttemptId, NodeName};
-use slotwise_state::{Command, Node, Presence};
+use slotwise_state::{Command, Presence};
 use tokio::sync::watch;
 
 use crate::leader::{
     contacts::{ByNode, Contact, Contacts},
-    leadership::Leadership,
+    leadership::{Leadership, PATIENCE_MIN},
 };
+use crate::links::Links;
 
-const SWEEPS_A_HEARTBEAT: u32 = 4;
+const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
+/// Of all nodes. The others look only at those that have lost their link.
+const FULL_SWEEPS_A_HEARTBEAT: u32 = 4;
+/// For an agent to be restarted, and dial again.
+const LINK_PATIENCE: Duration = Duration::from_secs(4);
 
 #[derive(Clone)]
 pub(crate) struct Heard(pub NodeName, pub Arc<Contact>);
@@ -36,7 +45,9 @@ pub(crate) struct NodeMonitor {
     contacts: Contacts,
     /// Those of which there is new word.
     attempts: BTreeSet<AttemptId>,
+    links: Links,
     next_sweep: Instant,
+    next_full_sweep: Instant,
     /// How many nodes were held back from draining, so that each rise is logged once.
     held_back: usize,
 }
@@ -53,7 +64,7 @@ impl Actor for NodeMonitor {
     /// Silence is judged first, while no heartbeat waits unread.
     async fn act(&mut self) -> NextTurn {
         if self.next_sweep <= Instant::now() {
-            self.next_sweep = Instant::now() + self.leadership.heartbeat() / SWEEPS_A_HEARTBEAT;
+            self.next_sweep = Instant::now() + SWEEP_INTERVAL;
             self.sweep().await;
         }
         let state = self.leadership.state();
@@ -66,9 +77,18 @@ impl Actor for NodeMonitor {
 }
 
 impl NodeMonitor {
-    pub fn new(leadership: Leadership, by_node: watch::Sender<ByNode>) -> Self {
+    pub fn new(leadership: Leadership, by_node: watch::Sender<ByNode>, links: Links) -> Self {
         let contacts = Contacts { leadership: leadership.clone(), by_node: by_node.subscribe() };
-        Self { leadership, by_node, contacts, attempts: BTreeSet::new(), next_sweep: Instant::now(), held_back: 0 }
+        Self {
+            leadership,
+            by_node,
+            contacts,
+            links,
+            attempts: BTreeSet::new(),
+            next_sweep: Instant::now(),
+            next_full_sweep: Instant::now(),
+            held_back: 0,
+        }
     }
 
     async fn sweep(&mut self) {
@@ -77,12 +97,23 @@ impl NodeMonitor {
         if std::mem::replace(&mut self.held_back, count) < count {
             tracing::error!(count, "automatic draining has stopped: too many nodes have faults; see `slotwise nodes`");
         }
-        let patience = self.leadership.patience();
-        let is_silent = |node: &&Arc<Node>| {
-            let heard = self.contacts.of(&node.name).map_or(self.leadership.began, |contact| contact.heard);
-            node.presence == Presence::Up && heard + patience < now
-        };
-        let nodes: Vec<_> = state.nodes().values().filter(is_silent).map(|node| node.name.clone()).collect();
+        let is_up = |name: &NodeName| state.nodes().get(name).is_some_and(|node| node.presence == Presence::Up);
+        let heard = |name: &NodeName| self.contacts.of(name).map(|contact| contact.heard);
+        let mut nodes = self.links.lost_for(LINK_PATIENCE);
+        nodes.retain(|name| heard(name).is_some_and(|heard| heard + PATIENCE_MIN < now) && is_up(name));
+        if self.next_full_sweep <= now {
+            self.next_full_sweep = now + self.leadership.heartbeat() / FULL_SWEEPS_A_HEARTBEAT;
+            let (patience, began) = (self.leadership.patience(), self.leadership.began);
+            nodes.extend(
+                state
+                    .nodes()
+                    .keys()
+                    .filter(|name| heard(name).unwrap_or(began) + patience < now && is_up(name))
+                    .cloned(),
+            );
+        }
+        nodes.sort();
+        nodes.dedup();
         if let Some(first) = nodes.first() {
             tracing::warn!(count = nodes.len(), %first, "nodes have fallen silent");
             let _ = self.leadership.propose(Command::Silence { nodes }).await;

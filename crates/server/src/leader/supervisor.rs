@@ -1,9 +1,10 @@
 //! The actor that starts the leader's actors when this replica leads, and keeps one planner for each cluster and one
 //! forecaster for each service.
 
-use std::{collections::BTreeMap, convert::Infallible, time::Duration};
+use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
 
 use slotwise_actors::{Actor, Failure, Mailbox, Mailboxes, NextTurn, Supervised, Tree};
+use slotwise_certificates::Authority;
 use slotwise_consensus::{Consensus, LeaderTerm};
 use slotwise_model::{ClusterName, ServiceName};
 use slotwise_state::State;
@@ -22,14 +23,18 @@ use crate::leader::{
     notifier::Notifier,
     output_connections::OutputConnections,
     planner::{PlannerActor, Plans},
+    sealer,
     waiters::Waiters,
 };
+use crate::links::Links;
 
 const CLEANUP_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(crate) struct Leader {
     pub consensus: Consensus,
+    pub authority: Arc<Authority>,
+    pub links: Links,
     pub fence_hook: Option<FenceHook>,
     pub for_api: WhileLeading<ApiHandles>,
     pub for_links: WhileLeading<LinkHandles>,
@@ -104,13 +109,16 @@ impl Leader {
             told,
         };
         let estimator = EstimatorActor { leadership: leadership.clone(), planners: planners.clone(), estimates };
-        let (hook, monitoring) = (self.fence_hook.clone(), leadership.clone());
+        let (hook, monitoring, links) = (self.fence_hook.clone(), leadership.clone(), self.links.clone());
         let fencer = Fencer { leadership: leadership.clone(), contacts: for_api.contacts.clone(), hook, failures };
         let _others = vec![
             tree.spawn_loop("change-notifier", notifier, ChangeNotifier::run),
-            tree.spawn("node-monitor", &node_monitor, move |_| NodeMonitor::new(monitoring.clone(), contacts.clone())),
+            tree.spawn("node-monitor", &node_monitor, move |_| {
+                NodeMonitor::new(monitoring.clone(), contacts.clone(), links.clone())
+            }),
             tree.spawn_loop("deadline-timer", leadership.clone(), deadlines::run),
             tree.spawn_loop("estimator", estimator, EstimatorActor::run),
+            tree.spawn_loop("sealer", (leadership.clone(), self.authority.clone()), sealer::run),
             tree.spawn_loop("fencer", fencer, Fencer::run),
             tree.spawn_loop(
                 "notifier",

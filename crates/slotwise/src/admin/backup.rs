@@ -9,7 +9,7 @@ use slotwise_model::ReplicaName;
 
 #[derive(clap::Args)]
 pub struct BackupArgs {
-    /// It holds every job's environment, so only you can read it
+    /// Only you will be able to read it
     file: PathBuf,
     /// Read the folder of a replica that is stopped, where there is no leader to ask
     #[arg(long)]
@@ -42,15 +42,23 @@ pub struct RestoreArgs {
     /// Its new folder. The others start with empty folders, and join it
     #[arg(long)]
     dir: PathBuf,
+    /// Let the backup's tokens and logins work at once, even those that have been revoked since
+    #[arg(long)]
+    keep_access: bool,
 }
 
-pub fn restore(RestoreArgs { file, name, dir }: RestoreArgs) -> anyhow::Result<()> {
+pub fn restore(RestoreArgs { file, name, dir, keep_access }: RestoreArgs) -> anyhow::Result<()> {
     let old = backup::read(&file)?;
     let as_of = old.now();
-    let state = backup::restore(old, &dir, name.clone())?;
+    let state = backup::restore(old, &dir, name.clone(), !keep_access)?;
     eprintln!("Restored the control plane as of {as_of}, in epoch {}.", state.epoch());
     eprintln!("With every old replica stopped, start `slotwise server --name {name} --dir {} …`,", dir.display());
     eprintln!("and then the others with empty folders. Running jobs are adopted as their nodes are heard.");
     eprintln!("Jobs that may have run since the backup are held: see `slotwise jobs --held`.");
+    eprintln!("To keep the accounting records, first copy an old replica's `accounting` folder into the new one.");
+    if !keep_access {
+        eprintln!("No token or login works yet, since some may have been revoked after the backup. Get a token with");
+        eprintln!("`slotwise token recover`, revoke and disable again, and run `slotwise token resume`.");
+    }
     Ok(())
 }

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::ensure;
 use slotwise_client::host_and_port;
-use slotwise_model::{ReplicaName, Span};
+use slotwise_model::{ReplicaName, Span, Token};
 use slotwise_server::{FenceHook, Runtimes, Settings};
 use tokio::runtime::{Builder, Runtime};
 
@@ -68,8 +68,18 @@ pub struct Args {
     /// The most connections to the API. A low limit on open files lowers it
     #[arg(long, default_value = "8192", value_name = "N")]
     max_connections: NonZeroUsize,
+    /// The client secret for single sign-on, if the provider asks for one
+    #[arg(long, value_name = "FILE", value_parser = secret)]
+    sign_on_secret_file: Option<Token>,
+    /// Reach replicas only as --peer says, and not where they list themselves
+    #[arg(long, hide = true)]
+    only_peers: bool,
     #[command(flatten)]
     daemon: Daemon,
+}
+
+fn secret(path: &str) -> std::io::Result<Token> {
+    Ok(Token(std::fs::read_to_string(path)?.trim().into()))
 }
 
 fn peer(text: &str) -> Result<(ReplicaName, String), String> {
@@ -94,6 +104,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         fence_timeout,
         max_rate,
         max_connections,
+        sign_on_secret_file: sign_on_secret,
+        only_peers,
         daemon,
     } = args;
     ensure!(
@@ -119,6 +131,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         heartbeat: heartbeat.into(),
         snapshot_every,
         fence_hook: fence_hook.map(|program| FenceHook { program, timeout: fence_timeout }),
+        sign_on_secret,
+        only_peers,
         rate_max: max_rate,
         connections_max: max_connections.get(),
     };

@@ -1,4 +1,4 @@
-//! `slotwise token`, `login` and `whoami`: who may call the control plane.
+//! `slotwise token` and `whoami`: who may call the control plane.
 
 use std::{
     path::{Path, PathBuf},
@@ -8,8 +8,8 @@ use std::{
 
 use anyhow::{Context, ensure};
 use futures::future::select_ok;
-use slotwise_api::{Grant, IssuedToken, Me, NewToken};
-use slotwise_client::{Client, Config, block_on, host_and_port, with_client};
+use slotwise_api::{Done, Grant, IssuedToken, Me, NewToken};
+use slotwise_client::{Client, block_on, host_and_port, with_client};
 use slotwise_model::{Role, Span, Timestamp, Token, TokenName, UserName};
 use slotwise_protocol::{Dialer, LONG_POLL, Purpose, RecoveryClient, RenewingCertificate, within};
 
@@ -62,6 +62,8 @@ pub enum Command {
         #[arg(long, default_value = "admin")]
         user: UserName,
     },
+    /// After a restore, let the backup's tokens and logins work again
+    Resume,
 }
 
 pub fn run(command: Command) -> anyhow::Result<()> {
@@ -81,11 +83,12 @@ pub fn run(command: Command) -> anyhow::Result<()> {
             let new = NewToken { name, user: Some(user), role: Some(role), expires: Some(expires) };
             let IssuedToken { token } = client.post("tokens", &new).await?;
             match config {
-                Some(path) => client.config().with_token(token).write(&path),
+                Some(path) => client.config_with(token).write(&path),
                 None => print_token(&token),
             }
         }),
         Command::List(format) => list(format),
+        Command::Resume => with_client(async |client| client.order("access/resume", &Done {}).await),
         Command::Revoke { name, user, .. } => with_client(async |client| {
             let user = user_or_me(&client, user).await?;
             let path = name.map_or(format!("tokens/{user}"), |name| format!("tokens/{user}/{name}"));
@@ -134,37 +137,12 @@ fn list(format: Format) -> anyhow::Result<()> {
 async fn recover(authority: &Path, replicas: &[String], user: UserName) -> anyhow::Result<Token> {
     let authority = Arc::new(read_authority(authority)?);
     let own = RenewingCertificate::from_authority(authority.clone(), Vec::new(), Duration::from_secs(24 * 3600))?;
-    let dialer = Dialer::replica(authority.certificate(), own)?;
+    let dialer = Dialer::replica(&authority.trusted(), own)?;
     let ask = async |address: &String| {
         let replica: RecoveryClient = dialer.dial(address, Purpose::Recovery).await.context(address.clone())?.client();
         replica.admin_token(within(2 * LONG_POLL), user.clone()).await?.context(address.clone())
     };
     Ok(select_ok(replicas.iter().map(|address| Box::pin(ask(address)))).await.context("no replica gave a token")?.0)
-}
-
-#[derive(clap::Args)]
-pub struct LoginArgs {
-    /// The agent's --login-socket
-    #[arg(long, default_value = slotwise_client::LOGIN_SOCKET, value_name = "PATH")]
-    socket: PathBuf,
-    /// Write over a file that has a token from elsewhere
-    #[arg(long)]
-    replace: bool,
-}
-
-pub fn login(args: LoginArgs) -> anyhow::Result<()> {
-    let path = Config::path().context("there is no home folder to keep the token in: set SLOTWISE_CONFIG")?;
-    let is_free = !path.exists() || Config::read(&path).is_ok_and(|old| old.login.is_some());
-    ensure!(
-        is_free || args.replace,
-        "{} may hold a token that is still needed: give --replace, or set SLOTWISE_CONFIG",
-        path.display()
-    );
-    let config = block_on(Config::log_in(&std::path::absolute(args.socket)?))?;
-    config.write(&path)?;
-    let Me { user, role, .. } = block_on(async { Ok(Client::new(config)?.get("me").await?) })?;
-    eprintln!("Logged in as {user}, with the role {role}. The token in {} renews itself.", path.display());
-    Ok(())
 }
 
 pub fn whoami(format: Format) -> anyhow::Result<()> {

@@ -9,7 +9,7 @@ use slotwise_client::Client;
 use crate::terminal::{Format, Table, safe};
 
 pub async fn print(client: &Client, format: Format) -> anyhow::Result<()> {
-    let addresses = &client.config().replicas;
+    let addresses = &client.replicas();
     let answers =
         join_all(addresses.iter().map(|address| client.ask_replica::<Vec<Actor>>(address, "v1/actors"))).await;
     let mut trees = BTreeMap::new();

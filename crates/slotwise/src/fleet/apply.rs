@@ -1,19 +1,23 @@
 //! `slotwise apply` and `delete`: the policy, budgets and services.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use anyhow::Context;
 use reqwest::Method;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
-use slotwise_api::{ApplyOptions, Difference};
+use slotwise_api::{ApplyOptions, Difference, Group};
 use slotwise_client::{Client, with_client};
 use slotwise_files::{Document, series};
-use slotwise_model::{BudgetPath, BudgetSpec, Manifest, NodeName, Policy, ServiceName, ServiceSpec};
+use slotwise_model::{BudgetKey, BudgetPath, BudgetSpec, Manifest, Policy, Principal, ServiceName, ServiceSpec};
 
 use crate::{
     fleet::{
         rollout,
+        selection::Selection,
         services::{history_of, load_history},
     },
     terminal::Format,
@@ -50,16 +54,19 @@ struct File {
     nodes: Option<IgnoredAny>,
 }
 
-/// Other schedulers have a `parent` key, which deserves more than "unknown field".
 #[derive(Deserialize)]
 struct Tree {
     #[serde(default)]
-    budgets: Vec<Parented>,
+    budgets: Vec<AsWritten>,
 }
 
 #[derive(Deserialize)]
-struct Parented {
+struct AsWritten {
+    /// Other schedulers have this key, which deserves more than "unknown field".
     parent: Option<IgnoredAny>,
+    /// A list that is written empty is cleared, and one that is left out is kept.
+    members: Option<Vec<Principal>>,
+    managers: Option<Vec<Principal>>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -95,13 +102,18 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 
 fn read(path: &Path, beside: &Path) -> anyhow::Result<Manifest> {
     let document = Document::toml(path)?;
-    if let Some(index) = document.parse::<Tree>()?.budgets.iter().position(|budget| budget.parent.is_some()) {
+    let written = document.parse::<Tree>()?.budgets;
+    if let Some(index) = written.iter().position(|budget| budget.parent.is_some()) {
         let cure = "a budget's name is its place in the tree, like research/vision, so budgets cannot form a cycle: \
                     put the parent into the name";
         Err(document.error_at(&format!("budgets[{index}].parent"), cure))?;
     }
-    let File { policy, budgets, mut services, jobs, end, measure_from, grace, restart_cost, nodes, .. } =
+    let File { policy, mut budgets, mut services, jobs, end, measure_from, grace, restart_cost, nodes, .. } =
         document.parse()?;
+    for (budget, AsWritten { members, managers, .. }) in budgets.iter_mut().zip(written) {
+        let lists = [(members, BudgetKey::Members), (managers, BudgetKey::Managers)];
+        budget.clear.extend(lists.into_iter().filter_map(|(list, key)| list?.is_empty().then_some(key)));
+    }
     if [jobs, end, measure_from, grace, restart_cost, nodes].iter().any(Option::is_some) {
         eprintln!("note: only [policy], [[budgets]] and [[services]] are applied; the rest is for `slotwise simulate`");
         for service in services.extract_if(.., |service| service.command.is_empty()) {
@@ -116,7 +128,18 @@ fn read(path: &Path, beside: &Path) -> anyhow::Result<Manifest> {
 }
 
 pub async fn apply(client: &Client, manifest: &Manifest, dry_run: bool) -> anyhow::Result<Vec<Difference>> {
-    Ok(client.call(Method::POST, "apply", |request| request.query(&ApplyOptions { dry_run }).json(manifest)).await?)
+    let differences =
+        client.call(Method::POST, "apply", |request| request.query(&ApplyOptions { dry_run }).json(manifest)).await?;
+    let of_budgets = manifest.budgets.iter().flat_map(|budget| budget.members.union(&budget.managers));
+    let mut groups =
+        BTreeSet::from_iter(of_budgets.chain(manifest.policy.operators.iter().flatten()).filter(|it| it.is_group()));
+    if !groups.is_empty()
+        && let Ok(known) = client.get::<Vec<Group>>("groups").await
+    {
+        groups.retain(|&name| known.iter().all(|group| group.name != *name || group.users == 0));
+        groups.iter().for_each(|name| eprintln!("warning: nobody who has logged in is in {name}: check its spelling"));
+    }
+    Ok(differences)
 }
 
 pub fn print_differences(differences: &[Difference], format: Format) -> anyhow::Result<()> {
@@ -145,14 +168,16 @@ pub enum Delete {
     /// Remove a budget that nothing uses. Its usage stays in the reports
     Budget { name: BudgetPath },
     /// Forget a node whose agent has been stopped
-    Node { name: NodeName },
+    Node(Selection),
 }
 
 pub fn delete(target: Delete) -> anyhow::Result<()> {
     let path = match target {
         Delete::Service { name } => format!("services/{name}"),
         Delete::Budget { name } => format!("budgets/{name}"),
-        Delete::Node { name } => format!("nodes/{name}"),
+        Delete::Node(nodes) => {
+            return nodes.for_each(async |client, name| client.delete(&format!("nodes/{name}")).await);
+        }
     };
     with_client(async |client| client.delete(&path).await)
 }

@@ -2,20 +2,22 @@
 //!
 //! It asks each replica about itself first, so that it has most to say when there is no leader.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::ensure;
 use futures::future::join_all;
 use serde::Serialize;
-use slotwise_api::{Grant, Health, Me, Node, NodeState, ReplicaRole, Status};
+use slotwise_api::{Grant, Group, Health, Me, Node, NodeState, ReplicaRole, Status};
 use slotwise_client::{Client, with_client};
 use slotwise_model::{Span, Timestamp};
+use tokio::time::timeout;
 
 use crate::{
     fleet::{actors, nodes::skew_note},
     terminal::{Format, fail_if_output_is_cut, joined, safe},
 };
 
+const LEADER_TIMEOUT: Duration = Duration::from_secs(1);
 const DISK_FREE_BYTES_MIN: u64 = 1 << 30;
 const BACKUP_AGE_MAX: Span = Span::from_days(2);
 const TOKEN_LIFE_MIN: Span = Span::from_days(7);
@@ -92,12 +94,14 @@ fn describe(Finding { check, level, problem, cure }: &Finding) -> String {
 }
 
 async fn examine(client: &Client) -> anyhow::Result<Findings> {
-    let (mut found, addresses) = (Findings::default(), &client.config().replicas);
+    // Where there is a leader, it says where the replicas are by now.
+    let _ = timeout(LEADER_TIMEOUT, client.get::<Me>("me")).await;
+    let (mut found, addresses) = (Findings::default(), &client.replicas());
     let answers = join_all(addresses.iter().map(|address| client.health(address))).await;
     let down = addresses.iter().zip(&answers).filter_map(|(address, answer)| {
         Some(format!("{address} does not answer: {}", answer.as_ref().err()?.root_cause()))
     });
-    let cure = "Start it, and read its log. If it was removed, take it out of client.toml.";
+    let cure = "Start it, and read its log. If it is gone for good, run `slotwise replica remove`.";
     found.check("replicas answer", Level::Failure, cure, down);
     let replicas: Vec<_> = answers.into_iter().flatten().collect();
     let is_led = replicas.iter().any(|replica| replica.leader.as_ref() == Some(&replica.name));
@@ -110,6 +114,12 @@ async fn examine(client: &Client) -> anyhow::Result<Findings> {
         check_quorum(&mut found, &status, &replicas);
         check_nodes(&mut found, &status, &nodes, &replicas);
         check_upkeep(&mut found, &status, &client.get("me").await?, &client.get::<Vec<Grant>>("tokens").await?);
+        // Only an operator may ask.
+        if let Ok(groups) = client.get::<Vec<Group>>("groups").await {
+            let empty = groups.iter().filter(|group| group.users == 0);
+            let empty = empty.map(|it| format!("nobody who has logged in is in {}: {}", it.name, joined(&it.named_by)));
+            found.check("groups have members", Level::Warning, "Check how it is spelt there.", empty);
+        }
     }
     Ok(found)
 }
@@ -125,6 +135,9 @@ fn check_replicas(found: &mut Findings, replicas: &[Health], nodes: &[Node]) {
     let waiting = replicas.iter().filter(|replica| replica.standing_by);
     let waiting = waiting.map(|replica| format!("{} is upgraded, and stands by until most replicas are", replica.name));
     found.check("no upgrade is half done", Level::Warning, "Upgrade the next replica.", waiting);
+    let authorities = BTreeSet::from_iter(replicas.iter().map(|replica| &replica.authority));
+    let differ = (authorities.len() > 1).then(|| "the replicas run with different files".into());
+    found.check("authorities agree", Level::Warning, "Restart each replica with the newest --authority.", differ);
     let heartbeats: BTreeSet<_> = replicas.iter().map(|replica| replica.heartbeat).collect();
     let differ = (heartbeats.len() > 1).then(|| format!("they are {}", joined(heartbeats)));
     found.check("heartbeats agree", Level::Warning, "Give every replica the same --heartbeat.", differ);
@@ -137,6 +150,9 @@ fn check_quorum(found: &mut Findings, status: &Status, answering: &[Health]) {
     let unadmitted = unadmitted.map(|replica| format!("{} runs, and has not been admitted", replica.name));
     let cure = "Read its log. If it is gone for good, replace it or run `slotwise replica remove`.";
     found.check("replicas follow", Level::Failure, cure, cut_off.chain(unadmitted));
+    let learners = status.replicas.iter().filter(|replica| replica.role == ReplicaRole::Learner);
+    let learners = learners.map(|replica| format!("{} is still a learner", replica.name));
+    found.check("replicas vote", Level::Warning, "It votes once it has caught up. If not, read its log.", learners);
 
     let voters = || status.replicas.iter().filter(|replica| replica.role != ReplicaRole::Learner);
     let (all, working) = (voters().count(), voters().filter(|replica| replica.reachable).count());
@@ -163,15 +179,22 @@ fn check_nodes(found: &mut Findings, status: &Status, nodes: &[Node], replicas: 
     let heard = nodes.iter().filter(|node| !is_absent(node) && node.state != NodeState::Revoked).count();
     let unknown = replicas.iter().filter(|replica| replica.nodes_linked < heard);
     let unknown = unknown.map(|it| format!("{} of {heard} are connected to {}", it.nodes_linked, it.name));
-    let cure = "Give every agent every replica in --replica, or its node falls silent when that one leads.";
-    found.check("agents know the replicas", Level::Warning, cure, unknown);
+    let unasked = status.replicas.iter().filter(|member| replicas.iter().all(|replica| replica.name != member.name));
+    let unasked = unasked.map(|member| format!("{} could not be asked", member.name));
+    let cure = "Let every node reach every replica's RPC address, or it falls silent when that one leads.";
+    found.check("agents know the replicas", Level::Warning, cure, unknown.chain(unasked));
 
     let failed = nodes.iter().filter_map(|node| Some(format!("{}: {}", node.name, node.fence_failure.as_ref()?)));
     let hookless = replicas.iter().filter(|replica| status.fence && !replica.fence_hook);
     let hookless = hookless.map(|replica| format!("{} has no --fence-hook", replica.name));
     let cure =
         "Make sure by hand that the node is off, and declare it lost. If there is a hook, mend it on every replica.";
-    let name = if status.fence { "fences work" } else { "silent nodes have stopped their jobs" };
+    // No hook is run to try it, since that would switch a node off.
+    let name = if status.fence {
+        "each replica has a fence hook, and none has failed"
+    } else {
+        "silent nodes have stopped their jobs"
+    };
     found.check(name, Level::Failure, cure, failed.chain(hookless));
 
     let alone = named("if they die, their jobs wait for an operator", &|node| node.lacks_witness);
@@ -208,6 +231,9 @@ fn check_upkeep(found: &mut Findings, status: &Status, me: &Me, grants: &[Grant]
     let paused = status.paused.iter().map(|it| format!("{} paused {}: {}", it.by, it.cluster, it.reason));
     found.check("clusters start jobs", Level::Warning, "Run `slotwise resume` when that is over.", paused);
 
+    let suspended = status.access_suspended.then(|| "no token or login from before the restore works".into());
+    let cure = "Revoke again what was revoked after the backup, and run `slotwise token resume`.";
+    found.check("users are let in", Level::Warning, cure, suspended);
     let held =
         (status.jobs_held_by_restore > 0).then(|| format!("{} wait for an operator", status.jobs_held_by_restore));
     found.check("restored jobs are settled", Level::Warning, "Release or cancel each of `slotwise jobs --held`.", held);

@@ -4,9 +4,12 @@ use anyhow::ensure;
 use reqwest::Method;
 use slotwise_api::{ApplyOptions, Done, NewPause, NewWindow, Status, Window};
 use slotwise_client::{Client, with_client};
-use slotwise_model::{ClusterName, NodeName, Span, Timestamp, WindowName};
+use slotwise_model::{ClusterName, GpuType, RackName, Span, Timestamp, WindowName};
 
-use crate::terminal::{Format, Table, joined};
+use crate::{
+    fleet::selection::select,
+    terminal::{Format, Table, joined},
+};
 
 #[derive(clap::Args)]
 pub struct PauseArgs {
@@ -47,10 +50,17 @@ pub struct AddArgs {
     #[arg(long = "for", value_name = "DURATION")]
     length: Span,
     /// Every node of these clusters
-    #[arg(long = "cluster", value_name = "NAMES", value_delimiter = ',', required_unless_present = "nodes")]
+    #[arg(long = "cluster", value_name = "NAMES", value_delimiter = ',', required_unless_present_any = ["nodes", "rack", "gpu_type"])]
     clusters: Vec<ClusterName>,
-    #[arg(long = "node", value_name = "NAMES", value_delimiter = ',')]
-    nodes: Vec<NodeName>,
+    /// Names, or ranges like gpu[001-128]
+    #[arg(long = "node", value_name = "NAMES")]
+    nodes: Vec<String>,
+    /// The nodes that are now in this rack
+    #[arg(long, value_name = "NAME")]
+    rack: Option<RackName>,
+    /// The nodes that now have this type of GPU
+    #[arg(long, value_name = "NAME")]
+    gpu_type: Option<GpuType>,
     /// Why, for users whose jobs wait
     #[arg(long)]
     reason: String,
@@ -68,10 +78,10 @@ pub fn run(command: Command) -> anyhow::Result<()> {
 }
 
 async fn add(client: &Client, args: AddArgs) -> anyhow::Result<()> {
-    let AddArgs { name, at, after, length, clusters, nodes, reason, force } = args;
+    let AddArgs { name, at, after, length, clusters, nodes, rack, gpu_type, reason, force } = args;
     let now = client.get::<Status>("status").await?.time;
     let from = at.unwrap_or(now + after.unwrap_or(Span::ZERO));
-    let (clusters, nodes) = (clusters.into_iter().collect(), nodes.into_iter().collect());
+    let (clusters, nodes) = (clusters.into_iter().collect(), select(client, &nodes, rack, gpu_type).await?);
     let new = NewWindow { name, reason, from, until: from + length, clusters, nodes };
     let send = async |dry_run| -> anyhow::Result<Window> {
         let options = ApplyOptions { dry_run };

@@ -8,6 +8,7 @@ use slotwise_model::{Fault, GpuSet, NodeName, Span, TokenName};
 
 use crate::{
     admin::token::{print_token, require_unused, user_or_me},
+    fleet::selection::Selection,
     terminal::{Format, Table, or_dash},
 };
 
@@ -75,7 +76,8 @@ pub fn skew_note(skew_s: f64) -> Option<String> {
 
 #[derive(clap::Args)]
 pub struct DrainArgs {
-    node: NodeName,
+    #[command(flatten)]
+    nodes: Selection,
     /// Why, for whoever finds the node drained
     #[arg(long)]
     reason: String,
@@ -89,11 +91,15 @@ pub struct DrainArgs {
 
 pub fn drain(args: DrainArgs) -> anyhow::Result<()> {
     let drain = NewDrain { reason: args.reason, deadline: if args.now { Some(Span::ZERO) } else { args.deadline } };
-    with_client(async |client| client.order(&format!("nodes/{}/drain", args.node), &drain).await)
+    args.nodes.for_each(async |client, node| client.order(&format!("nodes/{node}/drain"), &drain).await)
 }
 
-pub fn undrain(node: &NodeName) -> anyhow::Result<()> {
-    with_client(async |client| client.order(&format!("nodes/{node}/undrain"), &Done {}).await)
+pub fn undrain(nodes: Selection) -> anyhow::Result<()> {
+    order_each(nodes, "undrain")
+}
+
+fn order_each(nodes: Selection, order: &str) -> anyhow::Result<()> {
+    nodes.for_each(async |client, node| client.order(&format!("nodes/{node}/{order}"), &Done {}).await)
 }
 
 #[derive(clap::Args)]
@@ -121,7 +127,7 @@ pub enum NodeCommand {
     /// Give up on a silent node's jobs: resumable ones are requeued, and the others fail
     ///
     /// If the node is in fact running them, a requeued job runs twice until the node is heard again.
-    DeclareLost { node: NodeName },
+    DeclareLost(Selection),
     /// Make a token with which agents join, and print it
     Token {
         /// Let only this node join with it [default: any number of nodes]
@@ -142,17 +148,17 @@ pub enum NodeCommand {
         off: bool,
     },
     /// Shut a node out at once. Its resumable jobs are requeued, and the others fail
-    Revoke { node: NodeName },
+    Revoke(Selection),
 }
 
 pub fn node(command: NodeCommand) -> anyhow::Result<()> {
-    with_client(async |client| match command {
-        NodeCommand::DeclareLost { node } => client.order(&format!("nodes/{node}/declare-lost"), &Done {}).await,
-        NodeCommand::Vouch { node, off } => {
+    match command {
+        NodeCommand::DeclareLost(nodes) => order_each(nodes, "declare-lost"),
+        NodeCommand::Vouch { node, off } => with_client(async |client| {
             client.order(&format!("nodes/{node}/vouch"), &LoginNodeSetting { vouches: !off }).await
-        }
-        NodeCommand::Revoke { node } => client.order(&format!("nodes/{node}/revoke"), &Done {}).await,
-        NodeCommand::Token { node, expires, name } => {
+        }),
+        NodeCommand::Revoke(nodes) => order_each(nodes, "revoke"),
+        NodeCommand::Token { node, expires, name } => with_client(async |client| {
             let name = name.unwrap_or(format!("join-{:08x}", getrandom::u32()?).parse()?);
             require_unused(&client, &user_or_me(&client, None).await?, &name).await?;
             let flag = node.as_ref().map(|node| format!(" -- --name {node}")).unwrap_or_default();
@@ -162,6 +168,6 @@ pub fn node(command: NodeCommand) -> anyhow::Result<()> {
                 client.get::<Status>("status").await?.replicas.into_iter().map(|replica| replica.rpc).collect();
             eprintln!("As root on the node, give this token to `slotwise join {}{flag}`.", replicas.join(","));
             print_token(&token)
-        }
-    })
+        }),
+    }
 }

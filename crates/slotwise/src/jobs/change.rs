@@ -11,8 +11,18 @@ pub struct Ids {
     pub ids: Vec<JobId>,
 }
 
-pub fn cancel(Ids { ids }: Ids) -> anyhow::Result<()> {
-    with_client(async |client| client.order("jobs/cancel", &Cancellation { jobs: ids }).await)
+#[derive(clap::Args)]
+pub struct CancelArgs {
+    #[command(flatten)]
+    jobs: Ids,
+    /// Kill them, with no grace
+    #[arg(long)]
+    now: bool,
+}
+
+pub fn cancel(CancelArgs { jobs, now }: CancelArgs) -> anyhow::Result<()> {
+    let path = if now { "jobs/kill" } else { "jobs/cancel" };
+    with_client(async |client| client.order(path, &Cancellation { jobs: jobs.ids }).await)
 }
 
 #[derive(clap::Args)]

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, ensure};
 use slotwise_api::{NewJob, Script, Submitted};
-use slotwise_client::{Client, ClientError, new_key, own_folder, variables_for_new_job, with_client};
+use slotwise_client::{Client, ClientError, new_key, own_folder, own_umask, variables_for_new_job, with_client};
 use slotwise_files::Source;
 use slotwise_model::{NodeRange, Span};
 use slotwise_slurm::{BatchScript, is_batch_script};
@@ -96,7 +96,7 @@ pub async fn new_job(
     described_by_flags(&args.work)?;
     (args.nodes, args.max_nodes) =
         (node_range.map(|range| range.least), node_range.filter(|it| it.most > it.least).map(|it| it.most));
-    let mut env = if clean_env { Default::default() } else { variables_for_new_job() };
+    let mut env = if clean_env { [own_umask()].into() } else { variables_for_new_job() };
     for variable in variables {
         let own = || {
             std::env::var(&variable)

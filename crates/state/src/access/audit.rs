@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 use slotwise_model::{JobId, NodeName, Role, TokenName, UserName};
 
 use crate::{
-    Author, Change, Command, Difference, Grant, Login, NewGrant, Outcome, Permission, State, Subject,
-    access::trail::AuditTrail,
+    Access, Author, Change, Command, Difference, Grant, Login, NewGrant, Outcome, Permission, ProviderLogin, State,
+    Subject, access::trail::AuditTrail,
 };
 
 const KEPT_OF_EACH_KIND: usize = 50_000;
@@ -31,6 +31,7 @@ impl State {
 
     /// For a command that succeeded. `jobs_before` tells a new job from the answer to a retry.
     pub(crate) fn audit(&mut self, author: &Author, command: &Command, outcome: &Outcome, jobs_before: u64) {
+        let (added, set) = (Difference::added, Difference::set);
         let (mut by, mut token) = (author.name(), author.token().cloned());
         let own_token = |user: &UserName| {
             if author.role() < Role::Admin && *user == author.name() { Kind::Routine } else { Kind::Lasting }
@@ -46,6 +47,7 @@ impl State {
             }
             (_, Outcome::Submitted(id)) if id.0 > jobs_before => (Kind::Routine, vec![added(Subject::Job(*id))]),
             (Command::Cancel { jobs }, _) => of_jobs(jobs, "cancelled", json!(true)),
+            (Command::Kill { jobs }, _) => of_jobs(jobs, "killed", json!(true)),
             (Command::Hold { jobs, .. }, _) => of_jobs(jobs, "held", json!(true)),
             (Command::Release { jobs }, _) => of_jobs(jobs, "held", json!(false)),
             (Command::Requeue { attempt, .. }, _) => of_jobs(&[attempt.job], "requeued", json!(attempt.number)),
@@ -70,6 +72,21 @@ impl State {
                 (by, token) = (user.clone(), Some(TokenName::login()));
                 (Kind::Routine, vec![added(Subject::Login(node.clone()))])
             }
+            (Command::SignOn(ProviderLogin { user, .. }), _) => {
+                (by, token) = (user.clone(), Some(TokenName::login()));
+                (Kind::Routine, vec![added(Subject::SignOn)])
+            }
+            (Command::UpdateGroups { users, .. }, _) => {
+                let each = users.iter().map(|(user, groups)| set(Subject::User(user.clone()), "groups", json!(groups)));
+                (Kind::Routine, each.collect())
+            }
+            (Command::Note(Access::Read { job, part }), _) => lasting(Subject::Job(*job), "read", json!(part)),
+            (Command::Note(Access::Refused { call, unlisted }), _) => {
+                let more = (*unlisted > 0).then(|| set(Subject::Call, "also_refused", json!(unlisted)));
+                (Kind::Routine, [set(Subject::Call, "refused", json!(call))].into_iter().chain(more).collect())
+            }
+            (Command::ResumeAccess, _) => lasting(Subject::Backup, "access_resumed", json!(true)),
+            (Command::UseSecret { id }, _) => lasting(Subject::Authority, "secret", json!(format!("{id:016x}"))),
             (Command::Protect { job, up_to }, _) => {
                 (Kind::Lasting, vec![set(Subject::Job(*job), "protection", json!(up_to))])
             }
@@ -79,7 +96,7 @@ impl State {
             (Command::RevokeTokens { user, name }, _) => {
                 let subject =
                     name.clone().map_or(Subject::EveryToken(user.clone()), |name| Subject::Token(user.clone(), name));
-                (own_token(user), vec![Difference { subject, field: None, before: Some("true".into()), after: None }])
+                (own_token(user), vec![Difference::removed(subject)])
             }
             (Command::Enrol { token: used, node, .. }, _) => {
                 let Grant { user, name, .. } = &self.tokens[used];
@@ -108,7 +125,7 @@ impl State {
             (Command::SetWindow { name, window }, _) => lasting(Subject::Window(name.clone()), "window", json!(window)),
             (Command::RemoveWindow { name }, _) => lasting(Subject::Window(name.clone()), "window", json!(false)),
             (Command::NoteBackup, _) => (Kind::Lasting, vec![added(Subject::Backup)]),
-            (Command::Restore { backup_at }, _) => lasting(Subject::Backup, "restored", json!(backup_at)),
+            (Command::Restore { backup_at, .. }, _) => lasting(Subject::Backup, "restored", json!(backup_at)),
             (Command::Adopt { node, found, .. }, _) => {
                 let attempts = Vec::from_iter(found.iter().map(|orphan| orphan.attempt.to_string()));
                 (Kind::Routine, vec![set(Subject::Node(node.clone()), "handed_in", json!(attempts))])
@@ -120,6 +137,8 @@ impl State {
             }
             // Their outcomes have been dealt with above.
             (Command::Submit(_) | Command::Configure(_) | Command::Delete(_) | Command::Undo { .. }, _) => return,
+            (Command::MoveBudget { .. } | Command::DisableUser { .. } | Command::EnableUser { .. }, _) => return,
+            (Command::Upgrade { .. } | Command::Archived { .. } | Command::Seal { .. }, _) => return,
             // The scheduler's own work shows in the jobs and the nodes.
             (Command::Decide(_) | Command::Report { .. } | Command::Silence { .. } | Command::Tick { .. }, _) => return,
             (
@@ -130,10 +149,12 @@ impl State {
                 _,
             ) => return,
         };
-        let AuditTrail { made, routine, lasting } = &mut self.trail;
-        let kept = if matches!(kind, Kind::Routine) { routine } else { lasting };
+        self.add_to_trail(kind, differences, by, token);
+    }
+
+    fn add_to_trail(&mut self, kind: Kind, differences: Vec<Difference>, by: UserName, token: Option<TokenName>) {
         let left_out = differences.len().saturating_sub(PER_COMMAND_MAX);
-        let rest = (left_out > 0).then(|| set(Subject::SameCommand, "further_changes", json!(left_out)));
+        let rest = (left_out > 0).then(|| Difference::set(Subject::SameCommand, "further_changes", json!(left_out)));
         for mut difference in differences.into_iter().take(PER_COMMAND_MAX).chain(rest) {
             for value in [&mut difference.before, &mut difference.after]
                 .into_iter()
@@ -142,21 +163,17 @@ impl State {
             {
                 *value = json!(format!("({} bytes)", value.len())).to_string();
             }
+            let AuditTrail { made, routine, lasting } = &mut self.trail;
+            let kept = if matches!(kind, Kind::Routine) { routine } else { lasting };
             *made += 1;
-            kept.push_back(Change { number: *made, at: self.now, by: by.clone(), token: token.clone(), difference });
+            let change = Change { number: *made, at: self.now, by: by.clone(), token: token.clone(), difference };
+            kept.push_back(change.clone());
             if kept.len() > KEPT_OF_EACH_KIND {
                 kept.pop_front();
             }
+            self.account_for_change(change);
         }
     }
-}
-
-fn added(subject: Subject) -> Difference {
-    Difference { subject, field: None, before: None, after: Some("true".into()) }
-}
-
-fn set(subject: Subject, field: &str, value: Value) -> Difference {
-    Difference { subject, field: Some(field.into()), before: None, after: Some(value.to_string()) }
 }
 
 fn granted(NewGrant { user, name, permission, life, .. }: &NewGrant) -> Difference {
@@ -166,5 +183,5 @@ fn granted(NewGrant { user, name, permission, life, .. }: &NewGrant) -> Differen
             json!({ "joins": node.as_ref().map_or("any node", |node| node.as_str()), "expires": life })
         }
     };
-    set(Subject::Token(user.clone(), name.clone()), "grant", grant)
+    Difference::set(Subject::Token(user.clone(), name.clone()), "grant", grant)
 }

@@ -22,6 +22,8 @@ pub struct Grant {
     pub permission: Permission,
     pub created_at: Timestamp,
     pub expires_at: Timestamp,
+    /// Who made it, and with which token.
+    pub maker: Option<(UserName, TokenName)>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,6 +39,15 @@ pub struct Login {
     pub node: NodeName,
     pub agent: AgentId,
     pub user: UserName,
+    pub groups: BTreeSet<Principal>,
+    pub token: Digest,
+}
+
+/// An OpenID Connect provider's word for the same.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProviderLogin {
+    pub user: UserName,
+    pub subject: String,
     pub groups: BTreeSet<Principal>,
     pub token: Digest,
 }

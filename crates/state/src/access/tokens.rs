@@ -1,21 +1,23 @@
 //! Tokens: making them, knowing them again, and taking them back.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
-use slotwise_model::{Digest, Principal, Role, Span, Timestamp, TokenName, UserName};
+use slotwise_model::{Digest, Role, Span, Timestamp, TokenName, UserName};
 
-use crate::{Author, Credential, Grant, Login, NewGrant, Outcome, Permission, Refusal, State, refusal::require};
+use crate::{Author, Credential, Grant, NewGrant, Outcome, Permission, Refusal, State, refusal::require};
 
 /// How long someone who has left can go on with a token that they made themselves.
 const OWN_TOKEN_LIFE_MAX: Span = Span::from_days(30);
 /// So that whoever comes with it is told that it expired, and when.
 const EXPIRED_KEPT: Span = Span::from_days(7);
 const TOKENS_PER_USER_MAX: usize = 256;
-/// One for each machine that does not share the user's home. Beyond this the oldest goes, and renews itself if it must.
-const LOGINS_PER_USER_MAX: usize = 16;
-const GROUPS_PER_USER_MAX: usize = 1024;
 
 impl Grant {
+    /// It has its rights from its user's account, and not from an admin.
+    fn rests_on_login(&self) -> bool {
+        self.name.is_login() || self.maker.as_ref().is_some_and(|(_, token)| token.is_login())
+    }
+
     fn outranks(&self, author: &Author) -> bool {
         author.role() < if let Permission::Act(role) = self.permission { role } else { Role::Admin }
     }
@@ -28,27 +30,33 @@ impl State {
 
     pub fn grant(&self, token: &Digest, now: Timestamp) -> Result<&Grant, Refusal> {
         let grant = self.tokens.get(token).ok_or(Refusal::UnknownToken)?;
+        if self.is_access_suspended() && grant.created_at <= self.restoration.at {
+            return Err(Refusal::Suspended);
+        }
         if now < grant.expires_at { Ok(grant) } else { Err(Refusal::ExpiredToken(grant.expires_at)) }
     }
 
-    pub fn credential(&self, token: &Digest, now: Timestamp) -> Result<Credential, Refusal> {
-        match self.grant(token, now)? {
-            Grant { user, name, permission: Permission::Act(role), .. } => {
-                Ok(Credential { user: user.clone(), role: *role, token: name.clone(), digest: Some(*token) })
-            }
-            Grant { permission: Permission::Join(_), .. } => Err(Refusal::UnknownToken),
-        }
+    pub fn is_login(&self, token: &Digest) -> bool {
+        self.tokens.get(token).is_some_and(|grant| grant.name.is_login())
     }
 
-    /// The user, and their Unix groups as of their last login.
-    pub fn aliases(&self, user: &UserName) -> BTreeSet<Principal> {
-        self.groups.get(user).into_iter().flat_map(|groups| groups.iter().cloned()).chain([user.into()]).collect()
+    pub fn credential(&self, token: &Digest, now: Timestamp) -> Result<Credential, Refusal> {
+        let grant @ Grant { user, name, permission, .. } = self.grant(token, now)?;
+        let &Permission::Act(mut role) = permission else { return Err(Refusal::UnknownToken) };
+        if grant.rests_on_login() {
+            if self.users.get(user).is_some_and(|known| known.is_gone) {
+                return Err(Refusal::AccountGone(user.clone()));
+            }
+            role = role.min(self.role_by_login(user, now));
+        }
+        Ok(Credential { user: user.clone(), role, token: name.clone(), digest: Some(*token) })
     }
 
     /// It replaces that user's token of the same name, so a retry leaves none behind.
     pub(crate) fn add_token(&mut self, author: &Author, new: &NewGrant) -> Result<Outcome, Refusal> {
         require(!new.name.is_login(), "name", "`login` is for the tokens that `slotwise login` gets: choose another")?;
         require(new.life > Span::ZERO, "expires", "it is 0: give a longer time")?;
+        self.check_enabled(&new.user)?;
         if let Author::User(own) = author
             && own.role < Role::Admin
         {
@@ -57,6 +65,7 @@ impl State {
                 Permission::Join(_) => Some("let nodes join"),
                 _ if new.user != own.user => Some("make a token for someone else"),
                 _ if !own.token.is_login() => Some("make a token without `slotwise login`"),
+                Permission::Act(Role::Backup) => Some("make a token that takes backups"),
                 Permission::Act(role) if role > own.role => Some("make a token with a higher role"),
                 Permission::Act(_) => (new.life > OWN_TOKEN_LIFE_MAX).then_some("make a token for more than 30 days"),
             };
@@ -71,34 +80,8 @@ impl State {
         let too_many = format_args!("{} has {TOKENS_PER_USER_MAX}, which is the most: revoke some", new.user);
         require(others.count() < TOKENS_PER_USER_MAX, "tokens", too_many)?;
         self.drop_tokens(is_replaced);
-        self.keep_token(new.clone());
-        Ok(Outcome::Done)
-    }
-
-    /// A login is never an admin's: whoever takes a login node could be anyone.
-    pub(crate) fn login(&mut self, Login { node, agent, user, groups, token }: &Login) -> Result<Outcome, Refusal> {
-        if !self.node_of(node, *agent)?.is_login_node {
-            return Err(Refusal::NotLoginNode(node.clone()));
-        }
-        let are_groups = groups.len() <= GROUPS_PER_USER_MAX && groups.iter().all(Principal::is_group);
-        require(are_groups, "groups", format_args!("a user is in at most {GROUPS_PER_USER_MAX} groups"))?;
-        let is_login = |grant: &Grant| grant.user == *user && grant.name.is_login();
-        let mut made: Vec<_> = self.grants().filter(|grant| is_login(grant)).map(|grant| grant.created_at).collect();
-        made.sort();
-        let oldest = made.len().checked_sub(LOGINS_PER_USER_MAX).map(|surplus| made[surplus]);
-        self.drop_tokens(|grant| is_login(grant) && Some(grant.created_at) <= oldest);
-
-        self.groups.insert(user.clone(), Arc::new(groups.clone()));
-        let is_operator =
-            self.policy.operators.as_ref().is_some_and(|operators| !operators.is_disjoint(&self.aliases(user)));
-        let permission = Permission::Act(if is_operator { Role::Operator } else { Role::User });
-        self.keep_token(NewGrant {
-            token: *token,
-            user: user.clone(),
-            name: TokenName::login(),
-            permission,
-            life: self.policy.login_life(),
-        });
+        let maker = author.token().filter(|_| self.is_upgraded()).map(|token| (author.name(), token.clone()));
+        self.keep_token(new.clone(), maker);
         Ok(Outcome::Done)
     }
 
@@ -129,12 +112,17 @@ impl State {
         Ok(Outcome::Done)
     }
 
-    pub(crate) fn keep_token(&mut self, NewGrant { token, user, name, permission, life }: NewGrant) {
-        self.tokens.insert(token, Grant { user, name, permission, created_at: self.now, expires_at: self.now + life });
+    pub(crate) fn keep_token(
+        &mut self,
+        NewGrant { token, user, name, permission, life }: NewGrant,
+        maker: Option<(UserName, TokenName)>,
+    ) {
+        self.tokens
+            .insert(token, Grant { user, name, permission, created_at: self.now, expires_at: self.now + life, maker });
     }
 
     /// Those long expired go too, and with a user's last token, their groups.
-    fn drop_tokens(&mut self, is_meant: impl Fn(&Grant) -> bool) {
+    pub(crate) fn drop_tokens(&mut self, is_meant: impl Fn(&Grant) -> bool) {
         let goes = |grant: &Grant| is_meant(grant) || grant.expires_at + EXPIRED_KEPT < self.now;
         let going: Vec<_> = self.tokens.iter().filter(|(_, grant)| goes(grant)).map(|(&token, _)| token).collect();
         let mut without_token: BTreeSet<_> =

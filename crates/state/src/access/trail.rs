@@ -4,6 +4,7 @@ use std::fmt;
 
 use imbl::Vector;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use slotwise_model::{
     BudgetPath, ClusterName, JobId, NodeName, ReplicaName, ServiceName, Timestamp, TokenName, UserName, WindowName,
 };
@@ -36,6 +37,34 @@ pub struct Difference {
     pub after: Option<String>,
 }
 
+impl Difference {
+    pub(crate) fn added(subject: Subject) -> Self {
+        Self { subject, field: None, before: None, after: Some("true".into()) }
+    }
+
+    pub(crate) fn removed(subject: Subject) -> Self {
+        Self { subject, field: None, before: Some("true".into()), after: None }
+    }
+
+    pub(crate) fn set(subject: Subject, field: &str, value: Value) -> Self {
+        Self { subject, field: Some(field.into()), before: None, after: Some(value.to_string()) }
+    }
+
+    /// Of `before` or `after`.
+    pub fn value(text: &Option<String>) -> Value {
+        text.as_ref().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    }
+}
+
+/// A call that is audited although it changes nothing.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Access {
+    /// An admin has read this part of another user's job.
+    Read { job: JobId, part: String },
+    /// `unlisted` are the same caller's refusals since the last record, which came too fast for one each.
+    Refused { call: String, unlisted: u64 },
+}
+
 /// What a change was made to.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Subject {
@@ -53,6 +82,10 @@ pub enum Subject {
     Token(UserName, TokenName),
     EveryToken(UserName),
     Login(NodeName),
+    SignOn,
+    User(UserName),
+    Call,
+    Authority,
 }
 
 impl fmt::Display for Subject {
@@ -71,6 +104,10 @@ impl fmt::Display for Subject {
             Self::Token(user, name) => write!(f, "token {name} of {user}"),
             Self::EveryToken(user) => write!(f, "every token of {user}"),
             Self::Login(node) => write!(f, "login at node {node}"),
+            Self::SignOn => f.write_str("login at the provider"),
+            Self::User(name) => write!(f, "user {name}"),
+            Self::Call => f.write_str("call"),
+            Self::Authority => f.write_str("authority"),
         }
     }
 }

@@ -30,6 +30,8 @@ pub struct Ledger {
     capacity: OrdMap<ClusterName, Capacity>,
     /// The part of `accounts` that went on restarts, and on work that was then lost.
     lost: OrdMap<Account, Meter>,
+    /// GPUs that are charged to an account which holds their CPUs or memory, and not them.
+    stranded: OrdMap<Account, Meter>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -63,6 +65,15 @@ impl Meter {
         }
     }
 
+    fn add(&mut self, other: &Self) {
+        let sums = self.steps.keys().chain(other.steps.keys()).map(|&start| {
+            let [one, other] =
+                [&*self, other].map(|meter| meter.steps.get_prev(&start).map_or((0, 0), |(_, &sums)| sums));
+            (start, (one.0 + other.0, one.1 + other.1))
+        });
+        self.steps = sums.collect();
+    }
+
     fn until(&self, end: Timestamp) -> i128 {
         let last = self.steps.get_prev(&(end - Span::from_millis(1)));
         last.map_or(0, |(_, &(level, moment))| i128::from(level) * i128::from(end.as_millis()) - moment)
@@ -92,13 +103,33 @@ impl Ledger {
         &self.charges
     }
 
-    /// From `at`, the account holds `gpus` more, or fewer if that is negative.
-    pub(crate) fn hold(&mut self, account: &Account, at: Timestamp, gpus: i64, lookback: Span) {
+    /// From `at`, the account holds and strands so many GPUs more, or fewer if those are negative.
+    pub(crate) fn hold(&mut self, account: &Account, at: Timestamp, gpus: i64, stranded: i64, lookback: Span) {
+        if stranded != 0 {
+            self.stranded.entry(account.clone()).or_default().change(at, stranded, REPORT_STEP);
+        }
         self.accounts.entry(account.clone()).or_default().change(at, gpus, REPORT_STEP);
         if let Some(budget) = account.budget.clone().filter(|_| account.weight_permille > 0) {
             let charges = self.charges.entry((budget, account.cluster.clone())).or_default();
-            charges.change(at, gpus * i64::from(account.weight_permille), window_step(lookback));
+            charges.change(at, (gpus + stranded) * i64::from(account.weight_permille), window_step(lookback));
         }
+    }
+
+    pub fn stranded_hours(&self, account: &Account, from: Timestamp, to: Timestamp) -> f64 {
+        self.stranded.get(account).map_or(0.0, |meter| meter.hours(from, to))
+    }
+
+    /// Where a new name has a history already, from a budget that was deleted, the two are added up.
+    pub(crate) fn rename_budgets(&mut self, renamed: impl Fn(&BudgetPath) -> BudgetPath) {
+        fn rekey<K: Ord + Clone>(meters: &mut OrdMap<K, Meter>, new_key: impl Fn(K) -> K) {
+            for (key, meter) in std::mem::take(meters) {
+                meters.entry(new_key(key)).and_modify(|other| other.add(&meter)).or_insert(meter);
+            }
+        }
+        for meters in [&mut self.accounts, &mut self.lost, &mut self.stranded] {
+            rekey(meters, |account| Account { budget: account.budget.as_ref().map(&renamed), ..account });
+        }
+        rekey(&mut self.charges, |(budget, cluster)| (renamed(&budget), cluster));
     }
 
     pub fn lost_hours(&self, account: &Account, from: Timestamp, to: Timestamp) -> f64 {

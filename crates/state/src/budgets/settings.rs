@@ -14,6 +14,7 @@ impl State {
     pub(crate) fn set_budget(&mut self, author: &Author, budget: &BudgetSpec) -> Result<Vec<Difference>, Refusal> {
         let (name, old) = (&budget.name, self.budgets.0.get(&budget.name));
         let subject = Subject::Budget(name.clone());
+        let budget = &old.filter(|_| self.is_upgraded()).unwrap_or(budget).overlaid(budget);
         for share in budget.cluster_shares.values().chain([&budget.share]) {
             let problem = format_args!("a share of {share} is not allowed: give a number above 0, up to 1000000000");
             require(*share > 0.0 && *share <= 1e9, &subject, problem)?;
@@ -41,10 +42,10 @@ impl State {
             if old.and_then(|old| old.max_min_runtime) != budget.max_min_runtime {
                 return Err(Refusal::NeedsRole { least: Role::Admin, action: "set a budget's max_min_runtime" });
             }
-            let same_share =
-                old.is_some_and(|old| (old.share, &old.cluster_shares) == (budget.share, &budget.cluster_shares));
+            let part = |it: &BudgetSpec| (it.share, it.cluster_shares.clone(), it.max_gpus, it.closed);
+            let same_share = old.is_some_and(|old| part(old) == part(budget));
             if !same_share && !self.budgets.is_managed_by(&user, name.parent().as_ref()) {
-                return refuse("the share");
+                return refuse("the share, the ceiling or the closing");
             }
             if !self.budgets.is_managed_by(&user, Some(name)) {
                 return refuse("the settings");

@@ -44,6 +44,20 @@ impl Budgets {
                 .any(|budget| !budget.members.is_disjoint(aliases) || !budget.managers.is_disjoint(aliases))
     }
 
+    /// Those that admit anyone: no budget above or below lists members.
+    pub(crate) fn unrestricted(&self) -> impl Iterator<Item = &BudgetPath> {
+        let with_members = self.iter().filter(|budget| !budget.members.is_empty());
+        let above_some: BTreeSet<_> = with_members.flat_map(|budget| budget.name.lineage()).collect();
+        self.0
+            .keys()
+            .filter(move |&name| !above_some.contains(name) && self.lineage(Some(name)).all(|it| it.members.is_empty()))
+    }
+
+    /// The closed budget that is at `path`, or above it.
+    pub(crate) fn closed_above(&self, path: &BudgetPath) -> Option<&BudgetPath> {
+        self.lineage(Some(path)).find(|budget| budget.closed == Some(true)).map(|budget| &budget.name)
+    }
+
     pub fn is_managed_by(&self, aliases: &BTreeSet<Principal>, path: Option<&BudgetPath>) -> bool {
         self.lineage(path).any(|budget| !budget.managers.is_disjoint(aliases))
     }

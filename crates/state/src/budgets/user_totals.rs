@@ -27,7 +27,6 @@ impl UserTotals {
         })
     }
 
-    /// With 1 as it begins to wait, and -1 as it ceases.
     pub fn count_waiting(&mut self, job: &Job, sign: i64) {
         self.change(job, |total| total.waiting_jobs += sign);
     }
@@ -38,7 +37,7 @@ impl UserTotals {
 
     /// No cap binds a service's replica.
     fn change(&mut self, job: &Job, change: impl FnOnce(&mut UserTotal)) {
-        let Some(budget) = job.spec.budget.as_ref().filter(|_| job.service().is_none()) else { return };
+        let Some(budget) = job.cap_budget().filter(|_| job.service().is_none()) else { return };
         let own = self.0.entry(job.owner.clone()).or_default();
         change(own.entry(budget.clone()).or_default());
         own.retain(|_, total| *total != UserTotal::default());

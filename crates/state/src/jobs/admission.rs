@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use slotwise_model::{
-    ArrayTask, BudgetPath, ClusterName, Clusters, Contract, Digest, Environment, Image, JobId, JobSpec, JobState,
-    OutputNames, Priority, Program, Role, Runs, Shape, Span, UserName, planted,
+    ArrayTask, ClusterName, Clusters, Contract, Digest, Environment, Image, JobId, JobSpec, JobState, OutputNames,
+    Program, Role, Runs, Shape, Span, UserName, planted,
 };
 
 use crate::{Array, Author, EventKind, HoldReason, Job, Origin, Outcome, Refusal, State, Submission, refusal::require};
 
-pub(crate) const PENDING_MAX: usize = 250_000;
 const NAME_BYTES_MAX: usize = 256;
 /// Of GPU types, of clusters, and of mounts.
 pub(crate) const CHOICES_MAX: usize = 64;
@@ -25,8 +24,10 @@ impl State {
         let key = key.as_ref().filter(|_| !planted::Bug::KeysAreIgnored.is_planted());
         let key_digest = key.map(|key| Digest::of([owner.as_str(), key]));
         if let Some(&id) = key_digest.and_then(|key_digest| self.idempotency_keys.get(&key_digest)) {
-            let differs =
-                self.members(id).into_iter().flatten().next().is_some_and(|job| job.spec_at_least_size() != *spec);
+            let differs = self.members(id).into_iter().flatten().next().is_some_and(|job| match job.is_changed {
+                true => job.spec.program != spec.program,
+                false => job.spec_at_least_size() != *spec,
+            });
             return if differs { Err(Refusal::KeyReused(id)) } else { Ok(id) };
         }
 
@@ -42,9 +43,16 @@ impl State {
         let clusters = self.resolve_clusters(&owner, &spec.clusters)?;
         self.check_fit(&spec.shape, &clusters)?;
         self.check_membership(author, spec.budget.as_ref())?;
-        self.check_caps(&owner, spec, spec.array.as_ref().map_or(1, |array| array.indexes().count()))?;
+        self.check_time_limit(spec.contract.time_limit)?;
+        self.check_free_grace(spec)?;
+        let (jobs, capped_by) =
+            (spec.array.as_ref().map_or(1, |array| array.tasks()), self.capping_budget_of(&owner, spec));
+        let is_shared = self.footprint(&owner).unfinished.has_environment(environment.digest());
+        self.check_footprint(&owner, jobs, spec.bytes() + if is_shared { 0 } else { environment.bytes() })?;
+        self.check_caps(&owner, spec.budget.as_ref().or(capped_by.as_ref()), spec, jobs)?;
 
-        let id = self.add_job(owner, Origin::Submitted, spec.clone(), environment, clusters);
+        let id = self.add_job(owner.clone(), Origin::Submitted, spec.clone(), environment, clusters);
+        self.job_mut(id).capped_by = capped_by;
         self.record(EventKind::Submitted(id));
         if spec.held {
             self.hold_for(author, id, HoldReason::Note(String::new()));
@@ -56,8 +64,7 @@ impl State {
         spec.start_time.into_iter().for_each(|time| self.await_start_time(id, time.of(self.now)));
         self.unfinished(id).into_iter().for_each(|id| self.enqueue(id));
         if let Some(key_digest) = key_digest {
-            self.idempotency_keys.insert(key_digest, id);
-            self.idempotency_keys_by_age.push_back((self.now, key_digest));
+            self.remember_key(owner, key_digest, id);
         }
         Ok(id)
     }
@@ -91,7 +98,10 @@ impl State {
             ended_at: None,
             attempts: Vec::new(),
             retried_after: 0,
+            capped_by: None,
+            is_changed: false,
         };
+        self.footprints.add_unfinished(&job, &self.environments[&digest].0);
         self.jobs.insert(id, Arc::new(job));
         id
     }
@@ -100,15 +110,17 @@ impl State {
     fn make_array(&mut self, id: JobId) {
         let model = self.jobs.remove(&id).expect("it has just been added");
         let spec = model.spec.array.as_ref().expect("it is an array");
-        let tasks = spec.indexes().count() as u32;
+        let tasks = spec.tasks() as u32;
         self.arrays.insert(id, Array::new(id, tasks, spec.cap));
         self.environments[&model.environment].1 += u64::from(tasks) - 1;
         for index in spec.indexes() {
             self.jobs_made += 1;
             let task =
                 Job { id: JobId(self.jobs_made), task: Some(ArrayTask { array: id, index }), ..Job::clone(&model) };
+            self.footprints.add_unfinished(&task, &self.environments[&task.environment].0);
             self.jobs.insert(task.id, Arc::new(task));
         }
+        self.footprints.remove_unfinished(&model);
     }
 
     /// A copy of the state in which a waiting job had asked otherwise, to plan on. Unset if that could never fit.
@@ -147,44 +159,12 @@ impl State {
         named.iter().try_for_each(|name| self.check_cluster(name))?;
         Ok(named)
     }
-
-    pub(crate) fn check_membership(&self, author: &Author, budget: Option<&BudgetPath>) -> Result<(), Refusal> {
-        let Some(budget) = budget else { return Ok(()) };
-        self.budgets.get(budget)?;
-        let allowed = author.role() == Role::Admin || self.budgets.admits(&self.aliases(&author.name()), budget);
-        if allowed { Ok(()) } else { Err(Refusal::NotMember { user: author.name(), budget: budget.clone() }) }
-    }
-
-    pub(crate) fn check_priority(&self, budget: Option<&BudgetPath>, priority: Priority) -> Result<(), Refusal> {
-        self.budgets.lineage(budget).try_for_each(|budget| {
-            let cap = budget.max_priority.unwrap_or(priority);
-            require(priority <= cap, "priority", format_args!("budget {} allows at most {cap}", budget.name))
-        })
-    }
-
-    /// For `new` jobs that are about to wait.
-    pub(crate) fn check_caps(&self, owner: &UserName, spec: &JobSpec, new: usize) -> Result<(), Refusal> {
-        if self.waiting_count() + new > PENDING_MAX {
-            return Err(Refusal::QueueFull { what: "the queue".into(), limit: PENDING_MAX });
-        }
-        self.check_priority(spec.budget.as_ref(), spec.priority)?;
-        for budget in self.budgets.lineage(spec.budget.as_ref()) {
-            let name = &budget.name;
-            if let Some(cap) = budget.max_gpus_per_user {
-                let problem = format_args!("budget {name} lets one user hold at most {cap} GPUs");
-                require(spec.shape.total_gpus() <= cap, "gpus", problem)?;
-            }
-            if let Some(limit) = budget.max_queued_per_user.map(|cap| cap as usize)
-                && self.user_totals.of(owner, name).waiting_jobs as usize + new > limit
-            {
-                return Err(Refusal::QueueFull { what: format!("the queue of {owner} in budget {name}"), limit });
-            }
-        }
-        Ok(())
-    }
 }
 
-pub(crate) fn check_program(program: &Program, environment: &Environment) -> Result<(), Refusal> {
+/// An environment is checked before it is sealed, and passed over afterwards.
+pub fn check_program(program: &Program, environment: &Environment) -> Result<(), Refusal> {
+    let (is_sealed, empty) = (environment.ciphertext().is_some(), Environment::default());
+    let environment = if is_sealed { &empty } else { environment };
     let variables = environment.0.iter().flat_map(|(name, value)| [name, value]);
     let files = program.output.iter().chain(&program.error);
     let strings = || program.command.iter().chain([&program.folder]).chain(files.clone()).chain(variables.clone());
@@ -206,7 +186,7 @@ pub(crate) fn check_program(program: &Program, environment: &Environment) -> Res
         let is_file_name =
             (1..=255).contains(&name.len()) && !name.contains(['/', '\0']) && name != "." && name != "..";
         require(is_file_name, "script", "its name has to be a file's, with no folder")?;
-        require(environment.0.contains_key(Program::SCRIPT_VARIABLE), "script", "its text is missing")?;
+        require(is_sealed || environment.0.contains_key(Program::SCRIPT_VARIABLE), "script", "its text is missing")?;
     }
     require(program.folder.starts_with('/'), "folder", "give an absolute path")
 }

@@ -23,6 +23,28 @@ impl State {
         Ok(Outcome::Done)
     }
 
+    pub(crate) fn kill(&mut self, author: &Author, ids: &[JobId]) -> Result<Outcome, Refusal> {
+        let by = author.name();
+        for id in self.own_unfinished(author, ids)? {
+            self.withdraw(id, StopCause::Cancelled { by: by.clone() });
+            self.take_grace_away(id);
+        }
+        Ok(Outcome::Done)
+    }
+
+    /// For a job that has been withdrawn. Its silent nodes act on this when they are heard again.
+    pub(crate) fn take_grace_away(&mut self, id: JobId) {
+        let (Some(attempt), now) = (self.jobs[&id].attempts.last().cloned(), self.now) else { return };
+        self.attempt_mut(attempt.id).is_killed = true;
+        for Rank { block, .. } in attempt.ranks {
+            if self.nodes.get(&block.node).is_some_and(|node| node.holdings.contains_key(&attempt.id)) {
+                self.edit_node(&block.node, |node| {
+                    node.holdings.entry(attempt.id).and_modify(|holding| holding.leaves_by = Some(now));
+                });
+            }
+        }
+    }
+
     /// Ends a job for good, whatever it is doing. This overrides an earlier stop that would have requeued it.
     pub(crate) fn withdraw(&mut self, id: JobId, cause: StopCause) {
         let job = &self.jobs[&id];
@@ -123,12 +145,12 @@ impl State {
         }
         let ends = attempt.ranks.iter().map(|rank| rank.exit.as_ref().map_or(self.now, |(at, _)| *at));
         let ended_at = ends.max().expect("an attempt has a rank");
-        let charged_until = if attempt.was_failed_by_node() { attempt.started_at } else { ended_at };
+        let charged_until = attempt.charged_until(ended_at);
         self.stop_charging(attempt, charged_until);
         self.count_lost_work(&job, attempt, next, charged_until);
         self.attempt_mut(attempt.id).ended_at = Some(ended_at);
         self.running.remove(&id);
-        self.user_totals.count_running(&job, -1);
+        self.count_running(&job, -1);
         self.starting.remove(&id);
 
         if job.service().is_some() {
@@ -139,6 +161,7 @@ impl State {
             self.requeue(attempt.id);
             self.enqueue(id);
         }
+        self.account_for_attempt(&job, attempt, ended_at, self.jobs[&id].state);
     }
 
     /// A replica that died by itself is restarted on the same GPUs. A gang's ranks end one by one, so others may have taken
@@ -180,7 +203,7 @@ impl State {
         }
         self.note_end(id);
         self.record(EventKind::Ended(id, state));
-        self.ended.push_back((self.now, id));
+        self.note_ended(id);
         self.remember_run(id);
     }
 }

@@ -73,6 +73,10 @@ fn starts_alike(one: &Job, other: &Job) -> bool {
 }
 
 impl Attempt {
+    pub(crate) fn charged_until(&self, ended_at: Timestamp) -> Timestamp {
+        if self.was_failed_by_node() { self.started_at } else { ended_at }
+    }
+
     /// Such an attempt costs nothing, and its job gets another, resumable or not.
     pub(crate) fn was_failed_by_node(&self) -> bool {
         self.ranks.iter().any(|rank| matches!(rank.exit(), Some(Exit::NodeFault { .. })))

@@ -4,8 +4,8 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use slotwise_model::{
-    ArrayTask, AttemptId, ClusterName, Consumption, Dependency, Digest, End, Exit, FaultClass, GpuSet, Incident, JobId,
-    JobSpec, JobState, NodeName, Priority, ServiceName, Span, Timestamp, UserName, WindowName,
+    ArrayTask, AttemptId, BudgetPath, ClusterName, Consumption, Dependency, Digest, End, Exit, FaultClass, GpuSet,
+    Incident, JobId, JobSpec, JobState, NodeName, Priority, ServiceName, Span, Timestamp, UserName, WindowName,
 };
 
 use crate::{Account, Hold, refusal::listing};
@@ -36,6 +36,10 @@ pub struct Job {
     pub attempts: Vec<Attempt>,
     /// The attempts that it had made when it was last retried. They count against nothing.
     pub retried_after: u32,
+    /// Of a job with no budget: one of its owner's, whose caps bind it all the same.
+    pub capped_by: Option<BudgetPath>,
+    /// Its spec is no longer the one that was submitted.
+    pub is_changed: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,6 +74,10 @@ pub struct Attempt {
     pub consumption: Consumption,
     /// Its owner has been told that its GPUs are idle.
     pub was_idle: bool,
+    /// Charged beside its own, since it has their CPUs or memory.
+    pub stranded_gpus: u32,
+    /// It is stopped with no grace.
+    pub is_killed: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -186,6 +194,10 @@ impl Job {
             Origin::Submitted | Origin::Adopted => None,
             Origin::Replica { service, .. } => Some(service),
         }
+    }
+
+    pub fn cap_budget(&self) -> Option<&BudgetPath> {
+        self.spec.budget.as_ref().or(self.capped_by.as_ref())
     }
 
     /// Those since it was submitted, or last retried.

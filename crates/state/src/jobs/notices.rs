@@ -5,8 +5,9 @@ use slotwise_model::{AttemptId, JobId, JobState, Notify, Occasion};
 
 use crate::{EventKind, Notice, Outcome, Refusal, State, StopCause, refusal::require};
 
-/// Past this, the oldest are given up.
+/// Past this, a new notice pushes out an old one: its own user's, if there is one among the oldest.
 const OUTBOX_MAX: usize = 20_000;
+const OLDEST_SEARCHED: usize = 1000;
 
 impl State {
     /// By a number that counts up.
@@ -95,7 +96,9 @@ impl State {
                 Notice { to, at: self.now, occasion, job: job.submitted_as(), name, user, state, detail },
             );
             if self.outbox.len() > OUTBOX_MAX {
-                self.outbox = self.outbox.without_min().1;
+                let oldest = || self.outbox.iter().take(OLDEST_SEARCHED);
+                let going = oldest().find(|(_, notice)| notice.user == job.owner).or_else(|| oldest().next());
+                going.map(|(&number, _)| number).inspect(|number| drop(self.outbox.remove(number)));
             }
         }
     }

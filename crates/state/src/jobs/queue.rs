@@ -62,8 +62,8 @@ impl State {
     /// Files a job that is pending, and is neither in line nor blocked.
     pub(crate) fn enqueue(&mut self, id: JobId) {
         self.resize(id, 0);
-        let job = &self.jobs[&id];
-        self.user_totals.count_waiting(job, 1);
+        let job = &self.jobs[&id].clone();
+        self.count_waiting(job, 1);
         if self.is_kept_back(job) {
             self.dequeue(id);
         } else {
@@ -90,7 +90,7 @@ impl State {
         self.release_claim(id);
         self.reservations.remove(&id);
         if self.pending.remove(&id).or_else(|| self.blocked.remove(&id)).is_some() {
-            self.user_totals.count_waiting(&self.jobs[&id], -1);
+            self.count_waiting(&self.jobs[&id].clone(), -1);
         }
         if let Some(array) = self.jobs[&id].task.and_then(|task| self.arrays.get_mut(&task.array)) {
             array.next_up.remove(&id);
@@ -204,7 +204,7 @@ impl State {
         let jobs = self.own_unfinished(author, ids)?;
         for job in jobs.iter().map(|id| &self.jobs[id]) {
             require(job.service().is_none(), "priority", "a replica has that of its service: see `slotwise apply`")?;
-            self.check_priority(job.spec.budget.as_ref(), to)?;
+            self.check_priority(job.cap_budget(), to)?;
         }
         jobs.into_iter().for_each(|id| self.job_mut(id).priority = to);
         self.rules_revision = self.revision;

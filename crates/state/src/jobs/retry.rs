@@ -48,7 +48,11 @@ impl State {
             draft.revive(author, tasks)?;
         }
         let ids: BTreeSet<_> = jobs.iter().map(|job| job.id).collect();
-        draft.ended.retain(|(_, job)| !ids.contains(job));
+        for &(_, at, id) in self.footprint(&owner).expendable.iter().filter(|(.., id)| ids.contains(id)) {
+            draft.ended.remove(&(at, id));
+            draft.footprints.remove_ended(&self.jobs[&id], at);
+        }
+        draft.check_footprint(&owner, 0, 0)?;
 
         let awaited: BTreeSet<_> =
             submissions.iter().flat_map(|tasks| &tasks[0].spec.after).map(|after| after.job).collect();
@@ -56,8 +60,7 @@ impl State {
             submissions[1..].iter().map(|tasks| tasks[0].submitted_as()).filter(|id| !awaited.contains(id)),
         );
         let to_wait_for = if let [only] = last[..] { only } else { id };
-        draft.idempotency_keys.insert(key, to_wait_for);
-        draft.idempotency_keys_by_age.push_back((self.now, key));
+        draft.remember_key(author.name(), key, to_wait_for);
         *self = draft;
         Ok(Outcome::Submitted(to_wait_for))
     }
@@ -70,9 +73,11 @@ impl State {
         require(is_ordinary, format_args!("job {whole}"), "it cannot be started from its record: submit it again")?;
         self.check_fit(&spec.shape, &first.clusters)?;
         self.check_membership(author, spec.budget.as_ref())?;
-        self.check_caps(&first.owner, &spec, tasks.len())?;
+        self.check_time_limit(spec.contract.time_limit)?;
+        self.check_caps(&first.owner, first.cap_budget(), &spec, tasks.len())?;
         for job in tasks {
             self.check_is_gone(job)?;
+            self.footprints.add_unfinished(job, &self.environments[&job.environment].0);
             let (now, record) = (self.now, self.job_mut(job.id));
             (record.state, record.ended_at, record.dropped, record.hold) = (JobState::Pending, None, None, None);
             (record.queued_at, record.retried_after) = (now, job.attempts.len() as u32);

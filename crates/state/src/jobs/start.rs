@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeSet, ops::Range};
 
-use slotwise_model::{AttemptId, BudgetPath, ClusterName, JobId, JobState, Launch, NodeName, Shape, Timestamp};
+use slotwise_model::{AttemptId, ClusterName, JobId, JobState, Launch, NodeName, Shape, Timestamp};
 
 use crate::{
     Attempt, Block, Claim, Decision, EventKind, Holding, Job, Node, Outcome, Rank, Refusal, Reservation, Service,
@@ -54,7 +54,7 @@ impl State {
                 return Err(Refusal::NoRoom(node.name.clone()));
             }
         }
-        if let Some(budget) = self.capping_budget(job, &BTreeSet::new()) {
+        if let Some(budget) = self.capping_budget(job, [].iter()) {
             return Err(Refusal::UserCap { user: job.owner.clone(), budget: budget.clone() });
         }
         Ok(())
@@ -65,30 +65,6 @@ impl State {
         self.check_placement(&job.spec.shape, &job.clusters, &reservation.blocks)?;
         self.reservations.insert(id, reservation.clone());
         Ok(())
-    }
-
-    /// The budget whose cap on one user's GPUs keeps `job` from starting now, after the jobs in `first`.
-    pub fn capping_budget<'a>(&'a self, job: &'a Job, first: &'a BTreeSet<JobId>) -> Option<&'a BudgetPath> {
-        let wanted = i64::from(job.spec.shape.total_gpus());
-        self.gpus_left_under_caps(job, first).find(|&(_, left)| wanted > left).map(|(budget, _)| budget)
-    }
-
-    /// Each budget that caps the GPUs of the job's owner, with how many more it allows after the jobs in `first`.
-    pub fn gpus_left_under_caps<'a>(
-        &'a self,
-        job: &'a Job,
-        first: &BTreeSet<JobId>,
-    ) -> impl Iterator<Item = (&'a BudgetPath, i64)> {
-        self.budgets.lineage(job.spec.budget.as_ref()).filter_map(move |budget| {
-            let cap = budget.max_gpus_per_user?;
-            let is_alike = |other: &&Job| {
-                (other.owner == job.owner && other.service().is_none())
-                    && other.spec.budget.as_ref().is_some_and(|own| budget.name.covers(own))
-            };
-            let coming = self.claims.keys().chain(first).map(|id| &*self.jobs[id]).filter(is_alike);
-            let coming: i64 = coming.map(|job| i64::from(job.spec.shape.total_gpus())).sum();
-            Some((&budget.name, i64::from(cap) - self.user_totals.of(&job.owner, &budget.name).running_gpus - coming))
-        })
     }
 
     fn queued(&self, id: JobId) -> Result<&Job, Refusal> {
@@ -210,6 +186,8 @@ impl State {
         let attempt = Attempt {
             id: AttemptId { job: id, number: job.attempts.len() as u32 + 1 },
             account: self.account_for(&job, &blocks[0].node),
+            stranded_gpus: self.gpus_stranded_by(&job, &blocks),
+            is_killed: false,
             ranks: blocks.into_iter().map(|block| Rank { block, confirmed: false, exit: None }).collect(),
             port,
             started_at: now,
@@ -227,7 +205,7 @@ impl State {
                 node.holdings.insert(attempt.id, Holding { resources, port, leaves_by: None });
             });
         }
-        self.start_charging(&attempt.account, attempt.gpus(), now);
+        self.start_charging(&attempt.account, attempt.gpus(), attempt.stranded_gpus, now);
         // A restart in place swaps nothing.
         if job.attempts.is_empty()
             && let Some(service) = job.service().and_then(|name| self.service_mut(name))
@@ -240,8 +218,8 @@ impl State {
         self.pending.remove(&id);
         self.reservations.remove(&id);
         self.running.insert(id);
-        self.user_totals.count_waiting(&job, -1);
-        self.user_totals.count_running(&job, 1);
+        self.count_waiting(&job, -1);
+        self.count_running(&job, 1);
         self.record(EventKind::Started(attempt.id));
         self.note_start(&job);
         self.note_replica_start(&job);

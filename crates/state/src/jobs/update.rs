@@ -25,7 +25,11 @@ impl State {
         let only = "it is running, so only its time limit, priority and name can change: see `slotwise requeue --held`";
         require(changes.suit_a_running_job() || jobs.iter().any(waits), subject, only)?;
 
+        if author.role() < Role::Operator {
+            changes.time_limit.into_iter().try_for_each(|limit| self.check_time_limit(limit))?;
+        }
         let mut draft = self.clone();
+        jobs.iter().for_each(|&id| draft.job_mut(id).is_changed = true);
         // An array's tasks share their spec, and go on doing so.
         let mut last: Option<(Arc<JobSpec>, Arc<JobSpec>)> = None;
         let for_running = Changes { time_limit: changes.time_limit, name: changes.name.clone(), ..Changes::default() };
@@ -38,6 +42,7 @@ impl State {
                 let spec = changes.applied_to(&job.spec_at_least_size());
                 check_terms(&spec)?;
                 self.check_fit(&spec.shape, &job.clusters)?;
+                self.check_free_grace(&spec)?;
                 last = Some((job.spec.clone(), Arc::new(spec)));
             }
             draft.change_waiting(author, job, &last.as_ref().expect("just set").1, changes)?;
@@ -70,6 +75,7 @@ impl State {
         if is_moved || spec.shape != old.shape {
             self.check_caps(
                 &job.owner,
+                spec.budget.as_ref().or(job.capped_by.as_ref()),
                 &JobSpec { priority: changes.priority.unwrap_or(job.priority), ..JobSpec::clone(spec) },
                 1,
             )?;

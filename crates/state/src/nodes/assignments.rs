@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use slotwise_model::{Assignment, Assignments, AttemptId, JobNode, Launch, Order, Resources, Serving, Span};
+use slotwise_model::{
+    Assignment, Assignments, AttemptId, Environment, JobNode, Launch, Order, Resources, Serving, Span,
+};
 
 use crate::{Attempt, Holding, Job, Node, Rank, State, StopCause};
 
@@ -18,7 +20,14 @@ impl State {
                 .attempt(id)
                 .is_none_or(|attempt| attempt.rank_on(&node.name).is_some_and(|rank| attempt.ranks[rank].confirmed));
             let Some(mut launch) = self.launch(node, id, holding) else {
-                return Some(Assignment { attempt: id, confirmed, order: Order::Stop, warns: self.warns_steps(id) });
+                let kills = self.attempt(id).is_some_and(|attempt| attempt.is_killed) && !node.is_of_first_release();
+                return Some(Assignment {
+                    attempt: id,
+                    confirmed,
+                    order: Order::Stop,
+                    warns: self.warns_steps(id),
+                    kills,
+                });
             };
             if confirmed {
                 (launch.program, launch.environment) = Default::default();
@@ -30,6 +39,7 @@ impl State {
                 confirmed,
                 order: Order::Run(Arc::new(launch)),
                 warns: false,
+                kills: false,
             })
         };
         Assignments {
@@ -71,7 +81,7 @@ impl State {
         let attempt = job.attempt(id.number)?;
         let mut environment = self.environment(job).clone();
         if let Some(reason) = job.attempt(id.number - 1).and_then(|last| last.stop_reason()) {
-            Arc::make_mut(&mut environment).0.insert("SLOTWISE_RESTART_REASON".into(), reason);
+            Arc::make_mut(&mut environment).0.insert(Environment::RESTART_REASON.into(), reason);
         }
         Some(Launch {
             owner: job.owner.clone(),
@@ -103,6 +113,7 @@ impl State {
             }),
             access: None,
             is_leased: node.leases(job),
+            budget: attempt.account.budget.clone().filter(|_| !node.is_of_first_release()),
         })
     }
 }

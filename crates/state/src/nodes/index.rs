@@ -19,6 +19,35 @@ pub(crate) struct NodeIndex {
     /// How many nodes there are of each [`kind_of`] hardware, cluster by cluster.
     kinds: OrdMap<Arc<NodeSpec>, u32>,
     unhealthy: OrdSet<NodeName>,
+    with_window: OrdSet<NodeName>,
+    totals: Totals,
+}
+
+/// Of the whole fleet.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Totals {
+    pub nodes_up: u32,
+    pub nodes_ready: u32,
+    pub gpus: u32,
+    pub gpus_held: u32,
+    pub gpus_simulated: u32,
+    pub gpus_quarantined: u32,
+}
+
+impl Totals {
+    /// With `u32::wrapping_add` as a node comes, and `u32::wrapping_sub` as it goes.
+    fn count(&mut self, node: &Node, change: fn(u32, u32) -> u32) {
+        for (total, own) in [
+            (&mut self.nodes_up, (node.presence == Presence::Up).into()),
+            (&mut self.nodes_ready, node.takes_work().into()),
+            (&mut self.gpus, node.spec.gpus),
+            (&mut self.gpus_held, node.held_gpus().len()),
+            (&mut self.gpus_simulated, if node.spec.simulated { node.spec.gpus } else { 0 }),
+            (&mut self.gpus_quarantined, node.quarantined().len()),
+        ] {
+            *total = change(*total, own);
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -41,8 +70,19 @@ impl NodeIndex {
         self.unhealthy.iter().map(|name| &*self.by_name[name])
     }
 
+    /// Those that have a maintenance window ahead, or are in one.
+    pub fn with_window(&self) -> impl Iterator<Item = &Node> {
+        self.with_window.iter().map(|name| &*self.by_name[name])
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.totals
+    }
+
     /// The name has to be free.
     pub fn insert(&mut self, node: Arc<Node>) {
+        self.totals.count(&node, u32::wrapping_add);
+        self.with_window.extend(node.maintenance.as_ref().map(|_| node.name.clone()));
         let count = self.clusters.entry(node.spec.cluster.clone()).or_default();
         count.nodes += 1;
         count.unheard += usize::from(is_unheard(&node));
@@ -64,23 +104,33 @@ impl NodeIndex {
             self.kinds.remove(&kind);
         }
         self.unhealthy.remove(name);
+        self.with_window.remove(name);
+        self.totals.count(&node, u32::wrapping_sub);
         Some(node)
     }
 
     /// `edit` leaves the spec alone: a node that offers something else is removed, and joins again.
     pub fn edit<T>(&mut self, name: &NodeName, edit: impl FnOnce(&mut Node) -> T) -> T {
         let node = Arc::make_mut(&mut self.by_name[name]);
-        let (was_unheard, was_unhealthy) = (is_unheard(node), is_unhealthy(node));
+        let (was_unheard, was_unhealthy, had_window) =
+            (is_unheard(node), is_unhealthy(node), node.maintenance.is_some());
+        self.totals.count(node, u32::wrapping_sub);
         let result = edit(node);
+        self.totals.count(node, u32::wrapping_add);
         match (was_unheard, is_unheard(node)) {
             (false, true) => self.clusters[&node.spec.cluster].unheard += 1,
             (true, false) => self.clusters[&node.spec.cluster].unheard -= 1,
             _ => {}
         }
-        match (was_unhealthy, is_unhealthy(node)) {
-            (false, true) => drop(self.unhealthy.insert(name.clone())),
-            (true, false) => drop(self.unhealthy.remove(name)),
-            _ => {}
+        for (set, was, is) in [
+            (&mut self.unhealthy, was_unhealthy, is_unhealthy(node)),
+            (&mut self.with_window, had_window, node.maintenance.is_some()),
+        ] {
+            match (was, is) {
+                (false, true) => drop(set.insert(name.clone())),
+                (true, false) => drop(set.remove(name)),
+                _ => {}
+            }
         }
         result
     }

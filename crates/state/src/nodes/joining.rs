@@ -112,6 +112,10 @@ impl State {
         if !by.is_empty() {
             return Err(Refusal::InUse { what, by, cure: "cancel those, or use `slotwise node declare-lost`" });
         }
+        // Or its agent could join again with the token that it still has.
+        if self.is_upgraded() {
+            self.revoked.insert(name.clone(), (node.agent, self.now));
+        }
         self.remove_node(name);
         Ok(compare(&what, Some(&node.spec), None))
     }

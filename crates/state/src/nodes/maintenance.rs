@@ -60,14 +60,14 @@ impl State {
         let has_room = self.windows.len() < WINDOWS_MAX || self.windows.contains_key(name);
         require(has_room, "windows", format_args!("the most is {WINDOWS_MAX}: remove some"))?;
         self.windows.insert(name.clone(), window.clone());
-        self.advance_maintenance();
+        self.advance_maintenance(Some(window));
         Ok(Outcome::Done)
     }
 
     pub(crate) fn remove_window(&mut self, author: &Author, name: &WindowName) -> Result<Outcome, Refusal> {
         author.require(Role::Operator, "call off maintenance")?;
         self.windows.remove(name).ok_or_else(|| Refusal::unknown("maintenance window", name, self.windows.keys()))?;
-        self.advance_maintenance();
+        self.advance_maintenance(None);
         Ok(Outcome::Done)
     }
 
@@ -80,8 +80,7 @@ impl State {
 
     /// The running jobs that a window would stop while they are still protected.
     pub fn cut_short_by(&self, window: &Window) -> Vec<AttemptId> {
-        let nodes = self.nodes.values().filter(|node| window.covers(node));
-        let cut = nodes.flat_map(|node| self.leaving_times(node, window.from)).filter(|&(at, id)| {
+        let cut = self.covered_by(window).flat_map(|node| self.leaving_times(node, window.from)).filter(|&(at, id)| {
             let (job, attempt) = (&self.jobs[&id.job], self.attempt(id).expect("it is running"));
             let safe_until = self.protected_until(attempt).min(attempt.started_at + job.spec.contract.time_limit);
             job.service().is_none() && at < safe_until
@@ -91,19 +90,28 @@ impl State {
 
     pub(crate) fn next_maintenance_step(&self) -> Timestamp {
         let Some(first_end) = self.windows.values().map(|window| window.until).min() else { return Timestamp::NEVER };
-        let steps =
-            self.nodes.values().filter_map(|node| Some((node, node.maintenance.as_ref()?))).flat_map(|(node, next)| {
+        let steps = self.nodes.with_window().filter_map(|node| Some((node, node.maintenance.as_ref()?))).flat_map(
+            |(node, next)| {
                 let closing = (!next.closed).then(|| self.closes_at(node, next.from));
                 self.leaving_times(node, next.from).map(|(at, _)| at).chain(closing)
-            });
+            },
+        );
         steps.fold(first_end, Timestamp::min)
     }
 
-    /// Brings every node into line with the windows and the time.
-    pub(crate) fn advance_maintenance(&mut self) {
+    /// Only a window over whole clusters takes a walk of the fleet.
+    fn covered_by<'a>(&'a self, window: &'a Window) -> impl Iterator<Item = &'a Node> {
+        let named = window.nodes.iter().filter_map(|name| self.nodes.get(name));
+        let all = self.nodes.values().take_while(|_| !window.clusters.is_empty());
+        named.chain(all.filter(|node| window.covers(node))).map(|node| &**node)
+    }
+
+    /// Brings the nodes into line with the windows and the time: those that have a window, and those of a `new` one.
+    pub(crate) fn advance_maintenance(&mut self, new: Option<&Window>) {
         let now = self.now;
         self.windows = self.windows.clone().into_iter().filter(|(_, window)| window.until > now).collect();
-        self.nodes.clone().keys().for_each(|name| self.follow_windows(name));
+        let nodes = self.nodes.with_window().chain(new.into_iter().flat_map(|window| self.covered_by(window)));
+        BTreeSet::from_iter(nodes.map(|node| node.name.clone())).iter().for_each(|name| self.follow_windows(name));
     }
 
     pub(crate) fn follow_windows(&mut self, name: &NodeName) {

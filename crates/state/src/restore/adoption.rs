@@ -119,6 +119,7 @@ impl State {
             let ended_at = started_at.max(earlier.started_at);
             self.stop_charging(&earlier, ended_at);
             self.attempt_mut(earlier.id).ended_at = Some(ended_at);
+            self.account_for_attempt(&self.jobs[&id.job].clone(), &earlier, ended_at, JobState::Pending);
         }
         self.leave_line_running(id.job);
         let job = Arc::clone(&self.jobs[&id.job]);
@@ -135,6 +136,8 @@ impl State {
             saved_at: None,
             consumption: Default::default(),
             was_idle: false,
+            stranded_gpus: 0,
+            is_killed: false,
             ready: false,
             stop: None,
             ended_at: Some(started_at),
@@ -145,7 +148,7 @@ impl State {
         (job.state, job.submitted_at, job.queued_at) =
             (JobState::Running, job.submitted_at.min(started_at), job.queued_at.min(started_at));
         if self.running.insert(id.job).is_none() {
-            self.user_totals.count_running(&self.jobs[&id.job], 1);
+            self.count_running(&self.jobs[&id.job].clone(), 1);
         }
         self.record(EventKind::Started(id));
         self.restoration.incomplete_gangs.insert(id, BTreeSet::new());
@@ -168,7 +171,7 @@ impl State {
         self.edit_node(&block.node, |node| {
             node.holdings.insert(id, Holding { resources, port: attempt.port, leaves_by })
         });
-        self.start_charging(&attempt.account, block.gpus.len(), attempt.started_at);
+        self.start_charging(&attempt.account, block.gpus.len(), 0, attempt.started_at);
         let attempt = self.attempt_mut(id);
         attempt.ranks.insert(position, Rank { block, confirmed: true, exit: None });
         if let Some(StopCause::RankFailed { rank }) = attempt.stop.as_mut().map(|stop| &mut stop.cause) {

@@ -31,16 +31,31 @@ impl State {
     }
 
     pub(crate) fn note_backup(&mut self, author: &Author) -> Result<Outcome, Refusal> {
-        author.require(Role::Admin, "take a backup, which holds every job's environment")?;
+        if author.role() != Role::Backup {
+            author.require(Role::Admin, "take a backup")?;
+        }
         self.backed_up_at = Some(self.now);
         Ok(Outcome::Done)
     }
 
-    pub(crate) fn restore(&mut self, backup_at: Timestamp) -> Outcome {
+    pub fn is_access_suspended(&self) -> bool {
+        self.restoration.suspends_access
+    }
+
+    pub(crate) fn resume_access(&mut self, author: &Author) -> Result<Outcome, Refusal> {
+        author.require(Role::Admin, "let tokens and logins in again")?;
+        self.restoration.suspends_access = false;
+        Ok(Outcome::Done)
+    }
+
+    pub(crate) fn restore(&mut self, backup_at: Timestamp, suspends_access: bool) -> Outcome {
         let age_secs = self.now.since(self.founded_at).as_millis() / 1000;
         self.epoch = u32::try_from(age_secs).unwrap_or(u32::MAX).max(self.epoch.saturating_add(1));
         self.jobs_made = self.jobs_made.max(u64::from(self.epoch) * IDS_PER_EPOCH);
-        self.restoration = Restoration { backup_at, at: self.now, incomplete_gangs: OrdMap::new() };
+        self.restoration = Restoration { backup_at, at: self.now, incomplete_gangs: OrdMap::new(), suspends_access };
+        if self.is_upgraded() {
+            self.accounting.skip_to(u64::from(self.epoch) * IDS_PER_EPOCH);
+        }
         for id in self.waiting().chain(&self.running).copied().collect::<Vec<_>>() {
             let is_held_for_good = self.jobs[&id].hold.as_ref().is_some_and(|hold| hold.lifted_by >= Role::Operator);
             if self.jobs[&id].service().is_none() && !is_held_for_good {
@@ -55,7 +70,7 @@ impl State {
         // One that would stop jobs now may have been called off since.
         let imminent = self.now + Contract::GRACE_MAX;
         self.windows = self.windows.clone().into_iter().filter(|(_, window)| window.from > imminent).collect();
-        self.advance_maintenance();
+        self.advance_maintenance(None);
         self.silence(&Vec::from_iter(self.nodes.keys().cloned()))
     }
 }

@@ -12,4 +12,6 @@ pub(crate) struct Restoration {
     pub at: Timestamp,
     /// The ranks that have been reported, of each adopted gang that lacks some.
     pub incomplete_gangs: OrdMap<AttemptId, BTreeSet<u32>>,
+    /// Tokens from the backup and logins are refused, since some may have been taken away after it.
+    pub suspends_access: bool,
 }

@@ -100,6 +100,12 @@ impl Service {
         self.trial.as_ref().is_some_and(|trial| !matches!(trial.state, TrialState::Failed { .. }))
     }
 
+    /// Of every version that is kept, the latest first.
+    pub fn specs(&self) -> impl Iterator<Item = &ServiceSpec> {
+        let earlier = self.trial.iter().map(|trial| &trial.good).chain(&self.previous);
+        [&self.spec].into_iter().chain(earlier.map(|version| &version.spec)).map(|spec| &**spec)
+    }
+
     /// An old replica is probed as its own version says.
     pub fn spec_of(&self, revision: u32) -> &ServiceSpec {
         let mut earlier = self.trial.iter().map(|trial| &trial.good).chain(&self.previous);

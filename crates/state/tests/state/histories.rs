@@ -171,6 +171,7 @@ pub fn command(state: &State, dice @ [kind, a, b, c, d, e]: Dice) -> Command {
             1 => Command::ClearNotices { numbers: vec![1] },
             _ => Command::Decide(vec![Decision::Grow { attempt: held[0] }]),
         },
+        46 => operators_command(state, on, agent, any_job, dice),
         38..=39 => {
             Command::Adopt { found: here.map_or(Vec::new(), |node| orphans(state, node, dice)), node: on, agent }
         }
@@ -191,6 +192,7 @@ fn cure(state: &State, name: &NodeName, dice: Dice) -> Option<Command> {
         }
         () if known.drain.is_some() || known.health.cannot_launch => Command::Undrain { node },
         () if !state.pauses().is_empty() => Command::Resume { cluster: parse("main") },
+        () if state.is_access_suspended() => Command::ResumeAccess,
         () if !held.is_empty() => Command::Release { jobs: held },
         () => return None,
     })
@@ -231,7 +233,7 @@ fn rarer_command(state: &State, node: NodeName, agent: AgentId, job: JobId, [kin
         }
         16 => Command::RemoveWindow { name },
         17 => Command::NoteBackup,
-        18 => Command::Restore { backup_at: state.now() },
+        18 => Command::Restore { backup_at: state.now(), suspends_access: d % 4 == 0 },
         19 => Command::HandOver { to: parse("replica-1") },
         20 => Command::RemoveReplica { name: parse("replica-1"), folders: [d as u64].into() },
         21 => Command::RecordDemand { service: parse("chat"), samples: vec![(in_minutes(0), d as f32 % 5.0)] },
@@ -240,6 +242,31 @@ fn rarer_command(state: &State, node: NodeName, agent: AgentId, job: JobId, [kin
             let reservation =
                 Reservation { blocks: vec![block(a % NODES, 0, 1)], at: in_minutes(d % 9), incumbents: Vec::new() };
             Command::Decide(vec![Decision::Reserve { job, reservation }])
+        }
+    }
+}
+
+fn operators_command(state: &State, node: NodeName, agent: AgentId, job: JobId, [_, a, b, c, d, e]: Dice) -> Command {
+    let user: UserName = parse(["ann", "bob"][c % 2]);
+    match (b + e) % 12 {
+        0 => Command::Upgrade { rules: 2 },
+        1 => Command::Kill { jobs: vec![job] },
+        2 => Command::MoveBudget { from: parse(["team", "crew"][d % 2]), to: parse(["crew", "team"][d % 2]) },
+        3 => Command::DisableUser { user, reason: "left".into(), heir: (a % 2 == 0).then(|| parse("cy")) },
+        4 | 5 => Command::EnableUser { user },
+        6 => Command::SignOn(ProviderLogin {
+            user,
+            subject: (d % 2).to_string(),
+            groups: [parse("@lab")].into(),
+            token: Digest::of(["sign-on"]),
+        }),
+        7 => Command::UpdateGroups { node, agent, users: vec![(user, (d % 2 == 0).then(Default::default))] },
+        8 => Command::Note(Access::Read { job, part: "output".into() }),
+        9 => Command::Archived { up_to: state.accounting().forgotten() + d as u64 },
+        10 => Command::UseSecret { id: d as u64 },
+        _ => {
+            let plain = Environment::default();
+            Command::Seal { environments: vec![(plain.digest(), plain.sealed_as("sealed".into()))] }
         }
     }
 }

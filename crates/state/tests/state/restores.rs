@@ -10,7 +10,7 @@ use slotwise_state::{
 fn restore(mut backup: World, lost: &World) -> World {
     let backup_at = backup.now;
     backup.now = lost.now + Span::from_hours(1);
-    backup.run(Command::Restore { backup_at });
+    backup.run(Command::Restore { backup_at, suspends_access: false });
     backup
 }
 
