@@ -5,7 +5,7 @@ scrape_configs:
   - job_name: slotwise
     scrape_interval: 15s
     scheme: https
-    # The certificate alone, without its key: openssl x509 -in authority.pem -out slotwise-ca.pem
+    # From `slotwise authority show >slotwise-ca.pem`. Write it again when the authority is replaced.
     tls_config: { ca_file: slotwise-ca.pem }
     static_configs:
       - targets: ["ctl1:7400", "ctl2:7400", "ctl3:7400"]
