@@ -7,8 +7,11 @@ import os
 import re
 import socket
 import ssl
+import sys
+import tempfile
 import time
 import tomllib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -56,10 +59,41 @@ def learnt_since(file: Path, config: dict[str, Any]) -> dict[str, Any]:
     return {}
 
 
+@contextlib.contextmanager
+def turn_to_renew(file: Path | None, timeout: float) -> Iterator[None]:
+    """The command line takes the same lock. This goes on without it if there are no locks here, or it stays taken."""
+    deadline = time.monotonic() + timeout
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(OSError):
+            if file and sys.platform != "win32":
+                import fcntl
+
+                lock = os.open(f"{file}.lock", os.O_WRONLY | os.O_CREAT, 0o600)
+                held.callback(os.close, lock)
+                while time.monotonic() < deadline:
+                    with contextlib.suppress(BlockingIOError):
+                        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        break
+                    time.sleep(0.02)
+        yield
+
+
+def save_tokens(file: Path, tokens: dict[str, str]) -> None:
+    """The file is replaced in one step, since other commands may be reading it."""
+    text = file.read_text(encoding="utf-8-sig")
+    text = re.sub(r"(?m)^(token|refresh_token) *=.*", lambda line: f"{line[1]} = {json.dumps(tokens[line[1]])}", text)
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=file.parent, delete=False) as draft:
+        draft.write(text)
+        draft.flush()
+        os.fsync(draft.fileno())
+    os.replace(draft.name, file)
+
+
 class Transport:
     def __init__(self, config: dict[str, Any]) -> None:
         self.config = config
         self.leader = 0
+        self.saved_refresh_token = config.get("refresh_token")
         self.tls = ssl.create_default_context()
         # Python 3.13 began to ask for extensions that a private authority need not have.
         self.tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
@@ -121,14 +155,22 @@ class Transport:
             connection.close()
 
     def refresh(self, timeout: float) -> None:
-        old = self.config["refresh_token"]
-        stranger = Transport(self.config | {"refresh_token": None})
-        answer = json.loads(stranger.call("POST", "sign-on/renew", {"refresh_token": old}, timeout)[1])
-        self.config |= {"token": answer["session"]["token"], "refresh_token": answer["refresh_token"] or old}
-        # A provider may take each refresh token only once.
-        if self.config["refresh_token"] != old and (file := self.config.get("source")):
-            line = f"refresh_token = {json.dumps(self.config['refresh_token'])}"
-            file.write_text(re.sub(r"(?m)^refresh_token *=.*", lambda _: line, file.read_text()))
+        """A provider may take each refresh token only once, so the newest is shared through the file."""
+        file = self.config.get("source")
+        with turn_to_renew(file, timeout):
+            with contextlib.suppress(OSError, ValueError, KeyError):
+                if file and (saved := find_config(file)["refresh_token"]) != self.saved_refresh_token:
+                    self.config["refresh_token"] = self.saved_refresh_token = saved
+            old = self.config["refresh_token"]
+            stranger = Transport(self.config | {"refresh_token": None})
+            answer = json.loads(stranger.call("POST", "sign-on/renew", {"refresh_token": old}, timeout)[1])
+            tokens = {"token": answer["session"]["token"], "refresh_token": answer["refresh_token"] or old}
+            self.config |= tokens
+            # In a home that is full or read-only, the login goes on for as long as this client does.
+            with contextlib.suppress(OSError):
+                if file:
+                    save_tokens(file, tokens)
+                    self.saved_refresh_token = tokens["refresh_token"]
 
     def log_in(self) -> None:
         with socket.socket(socket.AF_UNIX) as agent:

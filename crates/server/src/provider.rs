@@ -6,8 +6,8 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use openidconnect::{
     AccessToken, AsyncHttpClient, AuthorizationCode, ClientId, ClientSecret, CsrfToken, EndpointMaybeSet,
     EndpointNotSet, EndpointSet, HttpRequest, HttpResponse, IssuerUrl, Nonce, OAuth2TokenResponse, PkceCodeChallenge,
-    PkceCodeVerifier, RedirectUrl, RefreshToken, RequestTokenError, Scope, TokenResponse,
-    core::{CoreAuthenticationFlow, CoreClient, CoreProviderMetadata, CoreTokenResponse},
+    PkceCodeVerifier, RedirectUrl, RefreshToken, RequestTokenError, Scope, StandardErrorResponse, TokenResponse,
+    core::{CoreAuthenticationFlow, CoreClient, CoreErrorResponseType, CoreProviderMetadata, CoreTokenResponse},
 };
 use serde_json::{Map, Value};
 use slotwise_api::{SignOnAnswer, SignOnChallenge};
@@ -150,6 +150,8 @@ impl<'c> AsyncHttpClient<'c> for Provider {
         Box::pin(async move {
             let _turn = self.turns.acquire().await;
             let answer = self.http().await?.execute(request.try_into()?).await?;
+            // A provider that is down has refused nobody.
+            let answer = if answer.status().is_server_error() { answer.error_for_status()? } else { answer };
             let mut response = HttpResponse::new(Vec::new());
             (*response.status_mut(), *response.headers_mut()) = (answer.status(), answer.headers().clone());
             *response.body_mut() = answer.bytes().await?.into();
@@ -162,11 +164,20 @@ fn redirect(uri: String) -> Result<RedirectUrl, ProviderError> {
     RedirectUrl::new(uri).map_err(|error| ProviderError::Refused(format!("redirect_uri is no URL: {error}")))
 }
 
-fn not_granted<Answer: openidconnect::ErrorResponse + 'static>(
-    error: RequestTokenError<reqwest::Error, Answer>,
+fn not_granted(
+    error: RequestTokenError<reqwest::Error, StandardErrorResponse<CoreErrorResponseType>>,
 ) -> ProviderError {
+    let is_about_us = |kind: &CoreErrorResponseType| {
+        matches!(kind, CoreErrorResponseType::InvalidClient | CoreErrorResponseType::UnauthorizedClient)
+    };
     match error {
         RequestTokenError::Request(error) => failed(error),
+        RequestTokenError::ServerResponse(answer) if is_about_us(answer.error()) => ProviderError::Failed(format!(
+            "the provider does not accept this client_id with this --sign-on-secret-file ({answer})"
+        )),
+        RequestTokenError::ServerResponse(answer) => {
+            ProviderError::Refused(format!("the provider refused ({answer}): log in again"))
+        }
         other => ProviderError::Refused(format!("the provider refused ({other}): log in again")),
     }
 }
