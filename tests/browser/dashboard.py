@@ -14,10 +14,11 @@ import tempfile
 import threading
 import time
 from contextlib import ExitStack
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from playwright.sync_api import Page, expect, sync_playwright
+from playwright.sync_api import Page, Route, expect, sync_playwright
 
 HOSTILE = "<script>window.hacked=1</script><img src=x onerror=window.hacked=1>"
 SETTINGS = """
@@ -32,6 +33,27 @@ max_replicas = 12
 day = "60s"
 withdrawal = "0s"
 demand = "demand.csv"
+"""
+# The timeline is a canvas, so this watches what is painted on it. A bar that lies ahead is an outline. A bar of no length
+# is still a pixel wide, and may touch its neighbour by that much.
+WATCH_BARS = """
+window.overlaps = [];
+const pen = CanvasRenderingContext2D.prototype;
+for (const method of ["fillRect", "strokeRect"]) {
+    const paint = pen[method];
+    pen[method] = function (x, y, width, height) {
+        paint.call(this, x, y, width, height);
+        const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
+        const is = (name) => this.fillStyle === colour(name).replace(/^#fff$/, "#ffffff");
+        if (is("idle")) window.bars = [];
+        if (["idle", "card", "ink"].some(is)) return;
+        const bar = { x, y, width, height, isAhead: method === "strokeRect", isService: is("service") };
+        const shared = (it, at, size) => Math.min(it[at] + it[size], bar[at] + bar[size]) - Math.max(it[at], bar[at]);
+        const under = bars.find((it) => shared(it, "x", "width") > 1.01 && shared(it, "y", "height") > 0);
+        if (under) overlaps.push([under, bar]);
+        bars.push(bar);
+    };
+}
 """
 slotwise_path, chromium, *screenshots = sys.argv[1:]
 
@@ -80,6 +102,32 @@ def photograph(page: Page, name: str) -> None:
             page.screenshot(path=f"{folder}/{name}-{scheme}.png", full_page=name == "plan")
 
 
+def draw_no_bar_over_another(page: Page) -> None:
+    """A gang is planned on the GPUs of replicas that have no known end, and a guess runs into a reservation."""
+
+    def stage(route: Route) -> None:
+        plan = route.fetch().json()
+        now = datetime.fromisoformat(plan["now"])
+
+        def bar(job: int, phase: str, node: int, gpus: int, start: int, end: int | None) -> dict[str, object]:
+            times = [(now + timedelta(seconds=at)).isoformat() if at else "never" for at in (start, end)]
+            owner = {"job": job, "name": "staged", "user": "staged", "budget": None, "service": None if end else "chat"}
+            block = {"node": f"node-{node}", "first_gpu": 0, "gpus": gpus}
+            return owner | block | {"phase": phase, "start": times[0], "protected_until": times[1], "end": times[1]}
+
+        replicas = [bar(node, "running", node, 1, -20, None) for node in (1, 2)]
+        gang = [bar(3, "planned", node, 4, 10, 20) for node in (1, 2)]
+        bars = [*replicas, *gang, bar(4, "planned", 3, 2, 5, 15), bar(5, "reserved", 3, 8, 10, 20)]
+        route.fulfill(json=plan | {"bars": bars}, headers={"access-control-allow-origin": "*"})
+
+    page.route("**/v1/timeline?*", stage)
+    visit(page, "plan", "staged")
+    bars, overlaps = page.evaluate("[bars, overlaps]")
+    page.unroute_all(behavior="wait")
+    assert not overlaps, overlaps[0]
+    assert sum(bar["isAhead"] for bar in bars) == 3 and any(bar["isService"] for bar in bars), bars
+
+
 def look_around(page: Page, job: str) -> None:
     main = page.get_by_role("main")
     visit(page, "plan", "research")
@@ -98,6 +146,7 @@ def look_around(page: Page, job: str) -> None:
     slotwise("inject node-4 --gpu 5 --xid 48")
     visit(page, "nodes", "XID 48")
     photograph(page, "nodes")
+    draw_no_bar_over_another(page)
     visit(page, "replicas", "3 of 3")
     photograph(page, "replicas")
 
@@ -156,6 +205,7 @@ def main(stack: ExitStack) -> None:
     page.on("console", lambda line: None if line.text.startswith("Failed to load") else errors.append(line.text))
     page.on("request", lambda request: requests.append(request.url))
     expect.set_options(timeout=60_000)
+    page.add_init_script(WATCH_BARS)
     page.goto(slotwise("dashboard"))
     look_around(page, job)
     outlive_the_leader(page, folder)

@@ -85,6 +85,8 @@ export function page() {
           legend([["owed", "Owed"], ["delivered", "Delivered"]]),
         ),
         h("div", { className: "gallery" }, ...charts),
+        budgets.length > CHARTS_MAX &&
+        h("p", { className: "quiet" }, `Only the first ${CHARTS_MAX} budgets have a chart.`),
       ],
     );
   };

@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { figure, ticks } from "./format.js";
 
 /** Left of the time axis, here and in the plan, so that the two line up. */
-export const GUTTER = 96;
+export const GUTTER = 120;
 const AXIS = 22;
 
 /** @typedef {{ style: string, points: [number, number][], filled?: boolean }} Line */

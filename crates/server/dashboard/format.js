@@ -1,5 +1,9 @@
 // Times and figures in words. "Now" is the control plane's, whatever this machine's clock says.
 
+// Making a format takes far longer than using one, and a page may have thousands of figures.
+const SMALL = new Intl.NumberFormat([], { maximumSignificantDigits: 3 });
+const LARGE = new Intl.NumberFormat([], { maximumFractionDigits: 0 });
+
 let clockOffset = 0;
 
 /** @param {string} time */
@@ -38,10 +42,7 @@ export function moment(time) {
 /** @param {number | null} value */
 export function figure(value) {
   if (value === null) return "–";
-  return value.toLocaleString(
-    [],
-    Math.abs(value) < 100 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 0 },
-  );
+  return (Math.abs(value) < 100 ? SMALL : LARGE).format(value);
 }
 
 /** @param {number} part @param {number} whole */

@@ -46,7 +46,8 @@ function attempts(job) {
     const blocks = ranks.slice(0, NODES_SHOWN).map(({ node, gpus }) =>
       gpus.length ? `${node}[${gpus.length > 1 ? `${gpus[0]}-${gpus.at(-1)}` : gpus}]` : node
     );
-    const where = blocks.join(" ") + (ranks.length > NODES_SHOWN ? ` and ${ranks.length - NODES_SHOWN} more` : "");
+    if (ranks.length > NODES_SHOWN) blocks.push(`and ${ranks.length - NODES_SHOWN} more`);
+    const where = h("span", { className: "spaced" }, ...blocks.map((block) => h("span", {}, block)));
     return [
       number,
       moment(started_at),

@@ -8,6 +8,8 @@ import { figure } from "./format.js";
 /** @typedef {import("./types.ts").Node} ClusterNode */
 
 const ROWS_MAX = 256;
+const JOBS_MAX = 8;
+const BY_NAME = new Intl.Collator("en", { numeric: true });
 const HEALTHS = ["healthy", "degraded", "occupied", "unknown", "quarantined"];
 
 /** @param {ClusterNode} node */
@@ -31,9 +33,7 @@ export function page(me) {
     const nodes = /** @type {ClusterNode[]} */ (await get("nodes")).filter((node) =>
       node.name.includes(named.value.trim())
     );
-    nodes.sort((a, b) =>
-      Number(isWell(a)) - Number(isWell(b)) || a.name.localeCompare(b.name, "en", { numeric: true })
-    );
+    nodes.sort((a, b) => Number(isWell(a)) - Number(isWell(b)) || BY_NAME.compare(a.name, b.name));
     const rows = nodes.slice(0, ROWS_MAX).map((node) => {
       const gpus = node.devices.map(({ index, health, reason }) =>
         h("i", { className: health, title: [`GPU ${index}`, health, reason].filter(Boolean).join(": ") })
@@ -50,8 +50,13 @@ export function page(me) {
         type,
         h("span", { className: "gpus" }, ...gpus),
         `${node.gpus_free} of ${node.gpus}`,
-        h("span", { className: "spaced" }, ...node.jobs.map((id) => jobLink(id))),
-        h("span", { className: "quiet" }, notes),
+        h(
+          "span",
+          { className: "spaced" },
+          ...node.jobs.slice(0, JOBS_MAX).map((id) => jobLink(id)),
+          node.jobs.length > JOBS_MAX && `and ${node.jobs.length - JOBS_MAX} more`,
+        ),
+        h("span", { className: "quiet note" }, notes),
         isOperator(me) && drainButton(node),
       ];
     });

@@ -4,7 +4,7 @@ import { get } from "./api.js";
 import { cardWidth, chart, GUTTER, legend } from "./chart.js";
 import { choice, h, heading, offer, region, search, tiles } from "./dom.js";
 import { figure, millis, percent } from "./format.js";
-import { CURVES, curves, servicesWithForecasts } from "./services.js";
+import { CURVES, curves, forecastOf } from "./services.js";
 import { timeline } from "./timeline.js";
 
 /** In seconds, on each side of now. @type {[string, string][]} */
@@ -40,7 +40,11 @@ export function page() {
       ask(reach.value),
       /** @type {Promise<import("./types.ts").Status>} */ (get("status")),
     ]);
-    const services = await servicesWithForecasts(plan.cluster);
+    const services = /** @type {import("./types.ts").Service[]} */ (await get("services"))
+      .filter((service) => !plan.cluster || service.cluster === plan.cluster);
+    // The largest, by a figure that does not change between refreshes.
+    const largest = services.sort((a, b) => b.max_replicas - a.max_replicas).slice(0, CURVES_MAX);
+    const forecasts = await Promise.all(largest.map(forecastOf));
     offer(cluster, plan.clusters.map((name) => [name, name]));
     cluster.value = plan.cluster ?? "";
 
@@ -55,13 +59,13 @@ export function page() {
       [
         "Nodes ready",
         `${figure(status.nodes_ready)} of ${figure(status.nodes)}`,
-        `${status.gpus_quarantined || "no"} GPUs quarantined`,
+        `${status.gpus_quarantined || "no"} ${status.gpus_quarantined === 1 ? "GPU" : "GPUs"} quarantined`,
       ],
     ]));
     const now = millis(plan.now), ms = 1000 * Number(reach.value);
     const frame = { from: now - ms, to: now + ms, now, width: cardWidth(), gutter: GUTTER };
     demand.show(
-      ...services.slice(0, CURVES_MAX).map(({ service, forecast }) =>
+      ...largest.map((service, place) =>
         h(
           "section",
           { className: "card" },
@@ -71,7 +75,7 @@ export function page() {
             h("h2", {}, h("a", { href: "#/services" }, service.name), ", in GPUs"),
             legend(CURVES),
           ),
-          chart(curves(forecast), { ...frame, height: 110, label: `Demand for ${service.name}` }),
+          chart(curves(forecasts[place]), { ...frame, height: 110, label: `Demand for ${service.name}` }),
         )
       ),
     );

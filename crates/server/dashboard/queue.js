@@ -49,7 +49,7 @@ export function page(me) {
     const found = await get("jobs", { ...filter, after: before.at(-1) ?? null, limit: PAGE + 1 });
     const rows = found.slice(0, PAGE).map((job) => [
       jobLink(job.id),
-      jobLink(job.id, job.name),
+      h("span", { className: "name" }, jobLink(job.id, job.name)),
       badge(job.held_by ? "held" : job.state),
       job.user,
       job.budget,
