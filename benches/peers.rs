@@ -1,4 +1,4 @@
-//! Slotwise beside Slurm and etcd, in one run. It needs root, for Slurm's namespaces.
+//! Slotwise beside Slurm, HyperQueue and etcd, in one run. It needs root, for Slurm's namespaces.
 //!
 //!     cargo bench -p slotwise --bench peers -- PEERS
 //!
@@ -25,6 +25,7 @@ use user::until;
 const TRIALS: u32 = 21;
 const JOBS: usize = 500;
 const CLIENTS: usize = 4;
+const TASKS: usize = 10_000;
 const WAITING: usize = 10_000;
 /// Has this program time Slurm, inside its namespaces.
 const IN_SLURM: &str = "in-slurm";
@@ -143,6 +144,9 @@ fn main() {
         println!("{what:58}{ours:10.1}{theirs:10.1}");
     }
 
+    println!("{:58}{:>10}{:>12}", "", "Slotwise", "HyperQueue");
+    println!("{:58}{:10.1}{:12.1}", "trivial tasks a second, of an array of 10,000", array_rate(), hyperqueue_rate());
+
     let mut etcd = Command::new("bash");
     let etcd = said(
         etcd.arg(Path::new(&argument).join("etcd-failover.sh")).arg(concat!(env!("CARGO_TARGET_TMPDIR"), "/etcd")),
@@ -214,6 +218,23 @@ fn measure(scheduler: &impl Scheduler) -> [f64; 5] {
         took
     });
     [batch, interactive, step, rate, listing]
+}
+
+fn array_rate() -> f64 {
+    let (plane, began) = (secure_plane(4), Instant::now());
+    let id = user::User::run(&plane, &format!("submit --array 1-{TASKS} true"));
+    user::User::run(&plane, &format!("wait {id}"));
+    TASKS as f64 / began.elapsed().as_secs_f64()
+}
+
+fn hyperqueue_rate() -> f64 {
+    let venv = concat!(env!("CARGO_TARGET_TMPDIR"), "/hyperqueue");
+    said(Command::new("python3").args(["-m", "venv", venv]));
+    said(Command::new(format!("{venv}/bin/pip")).args(["install", "--quiet", "hyperqueue==0.27.*"]));
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../benches/hyperqueue_array.py");
+    let inside = ["--net", "--uts", "sh", "-c", r#"ip link set lo up && hostname localhost && "$0/bin/python" "$@""#];
+    let printed = said(Command::new("unshare").args(inside).args([venv, script, &TASKS.to_string()]));
+    printed.lines().last().unwrap().parse().unwrap()
 }
 
 fn failover_ms(signal: Signal) -> f64 {

@@ -5,7 +5,7 @@ set -euo pipefail
 
 [[ -x /lib/systemd/systemd ]] || { apt-get update -qq && apt-get install -qq --yes systemd; }
 machine=slotwise-systemd-$$ root=$(mktemp -d)
-inside() { docker exec --env SLOTWISE_CONFIG=/etc/slotwise/backup.toml "$machine" "$@"; }
+inside() { docker exec --env SLOTWISE_CONFIG=/etc/slotwise/admin.toml "$machine" "$@"; }
 prints() { [[ $("${@:2}" 2>&1) =~ $1 ]]; }
 eventually() {
     for _ in {1..60}; do "$@" && return; sleep 1; done
@@ -40,7 +40,7 @@ docker run --detach --name "$machine" --hostname ctl1 --network none --cap-add S
     /bin/sh -c 'mount --make-shared /run && mount -t cgroup2 none /sys/fs/cgroup && exec /usr/lib/systemd/systemd' >/dev/null
 
 inside slotwise init --dir /var/lib/slotwise/replica --api https://localhost:7400 --user root \
-    --authority /etc/slotwise/authority.pem --config /etc/slotwise/backup.toml
+    --authority /etc/slotwise/authority.pem --config /etc/slotwise/admin.toml
 eventually inside systemctl start slotwise-server
 token=$(inside slotwise node token)
 inside sh -c "printf '%s\n' REPLICAS=127.0.0.1:7401 'FLAGS=--simulated-gpus 2 --single-user' SLOTWISE_JOIN=$token >/etc/slotwise/agent.env"
@@ -55,6 +55,7 @@ for action in restart stop start; do
     # shellcheck disable=SC2016 # The machine's shell expands it.
     inside sh -c 'read -r pid </tmp/pid && kill -0 "$pid" && echo "$0: the job is still process $pid"' "$action"
 done
+inside slotwise token create backup --role backup --expires never --config /etc/slotwise/backup.toml
 inside systemctl start slotwise-backup
 inside sh -c '[ -s /var/backups/slotwise/hour-* ] && : >/tmp/go'
 inside slotwise wait "$job"

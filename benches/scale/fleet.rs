@@ -12,6 +12,7 @@ use crate::{
 
 const BUDGETS: usize = 20;
 const WAITING_A_NODE: usize = 8;
+const CALM: Duration = Duration::from_secs(15);
 const PROBES: u32 = 600;
 const PROBE_EVERY: Duration = Duration::from_millis(50);
 /// Longer than a leader waits for any of these fleets' nodes before it calls them silent.
@@ -47,6 +48,10 @@ pub async fn run(nodes: usize) -> Figures {
 
     let leader = rig.plane.leader();
     let (cpu, began) = (rig.cpu_seconds(&leader), Instant::now());
+    tokio::time::sleep(CALM).await;
+    let share = 100.0 * (rig.cpu_seconds(&leader) - cpu) / began.elapsed().as_secs_f64();
+    figures.push(("% of a core for the leader as jobs end", share));
+    let (cpu, began) = (rig.cpu_seconds(&leader), Instant::now());
     let fitting = |user| sleeper_of(user, 1, GPU_TYPES[1]);
     let waits = rig.probes(PROBES, PROBE_EVERY, fitting).await;
     figures.extend([
@@ -57,7 +62,9 @@ pub async fn run(nodes: usize) -> Figures {
             100.0 * (rig.cpu_seconds(&leader) - cpu) / began.elapsed().as_secs_f64(),
         ),
     ]);
-    for (what, command) in [("ms to list the nodes", "nodes"), ("ms to list every job", "jobs")] {
+    for (what, command) in
+        [("ms for status", "status"), ("ms to list the nodes", "nodes"), ("ms to list every job", "jobs")]
+    {
         let began = Instant::now();
         rig.plane.run(command);
         figures.push((what, began.elapsed().as_secs_f64() * 1e3));
@@ -78,6 +85,10 @@ pub async fn run(nodes: usize) -> Figures {
     assert_eq!(after.nodes_ready, nodes);
     figures.push(("elections, with that one", (after.term - status.term) as f64));
     figures.push(("MiB for a replica, at most", memory.max(rig.most_memory_mib("VmHWM"))));
+    let began = Instant::now();
+    rig.kill_a_node();
+    until("its death is noticed", async || rig.status().await.nodes_ready < nodes).await;
+    figures.push(("s until a dead node is noticed", began.elapsed().as_secs_f64()));
     figures
 }
 

@@ -5,17 +5,21 @@
 //! | Part | What it measures |
 //! | --- | --- |
 //! | `submissions` | Acknowledged submissions a second, and what a flood of them does to another user's job |
-//! | `fleet`, or `fleet=NODES` | Joining, filling, memory, a start and a failover, at 1,250 and 12,500 nodes |
+//! | `greed` | What one user who submits and cancels all that they can does to another's job, and to memory |
+//! | `fleet`, or `fleet=NODES` | Joining, filling, memory, a start, a failover and a node's death, at 1,250 and 12,500 nodes |
+//! | `slow-disk`, only if named | Elections and starts while a large state is written to throttled disks |
 //! | `million`, or `million=JOBS` | Memory and disk while a million jobs pass through |
 //!
 //! It fails if a node is lost or a job touched. How fast is fast enough is for the reader to say.
 
 mod fleet;
 mod flood;
+mod greed;
 mod million;
 #[path = "../../tests/e2e/plane.rs"]
 mod plane;
 mod rig;
+mod slow_disk;
 mod submissions;
 mod swarm;
 #[path = "../../tests/e2e/user.rs"]
@@ -32,13 +36,15 @@ fn main() {
     if parts.first().is_some_and(|first| first == swarm::ARGUMENT) {
         return block_on(swarm::serve(&parts[1..]));
     } else if parts.is_empty() {
-        parts.extend(["submissions", "fleet", "million"].map(String::from));
+        parts.extend(["submissions", "greed", "fleet", "million"].map(String::from));
     }
     for part in parts {
         let (name, size) =
             part.split_once('=').map_or((&*part, None), |(name, size)| (name, Some(size.parse().unwrap())));
         match (name, size) {
             ("submissions", None) => block_on(submissions::run()),
+            ("greed", None) => block_on(greed::run()),
+            ("slow-disk", None) => block_on(slow_disk::run()),
             ("fleet", _) => fleet::print(
                 &size
                     .map_or(vec![1_250, 12_500], |nodes| vec![nodes])
@@ -47,7 +53,7 @@ fn main() {
                     .collect::<Vec<_>>(),
             ),
             ("million", _) => block_on(million::run(size.unwrap_or(1_000_000))),
-            _ => panic!("{part} is none of submissions, fleet and million"),
+            _ => panic!("{part} is none of submissions, greed, slow-disk, fleet and million"),
         }
     }
 }

@@ -54,9 +54,11 @@ impl Rig {
     /// Returns once they all take work.
     pub async fn add_swarm(&mut self, nodes: usize) {
         let (token, [_, leader]) = (self.plane.run("node token"), self.plane.leaders_addresses());
-        for first in (0..nodes).step_by(NODES_A_PROCESS) {
+        // The last node has a process of its own, so that it can die alone.
+        let firsts = Vec::from_iter((0..nodes - 1).step_by(NODES_A_PROCESS).chain([nodes - 1, nodes]));
+        for range in firsts.windows(2) {
             let mut command = Command::new(std::env::current_exe().unwrap());
-            command.args([swarm::ARGUMENT, &first.to_string(), &nodes.min(first + NODES_A_PROCESS).to_string()]);
+            command.args([swarm::ARGUMENT, &range[0].to_string(), &range[1].to_string()]);
             command.args([token.trim(), &leader]).args((1..=3).map(|n| format!("{}:74{n}1", self.plane.ip)));
             let mut swarm = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
             let (lines, heard) = (BufReader::new(swarm.stdout.take().unwrap()).lines(), self.heard.clone());
@@ -79,6 +81,10 @@ impl Rig {
                 == 3
         })
         .await;
+    }
+
+    pub fn kill_a_node(&mut self) {
+        self.swarms.last_mut().unwrap().kill().unwrap();
     }
 
     /// Named `user-0` and so on.

@@ -131,7 +131,7 @@ fn every_route_refuses_all_but_those_it_is_for() {
     let plane = Plane::lone(1, 1);
     let (ann, [api, _]) = (plane.user("ann"), plane.leaders_addresses());
     plane.apply(SETTINGS);
-    let held = ann.hold("--pty");
+    let held = ann.hold("--pty --min-runtime 0");
     ann.submit("--array 0 --start-time 1d", "true");
     let make = |flags: &str| plane.run(&format!("token create {flags}"));
     let [viewer, operator] = [("ann", "viewer"), ("operator", "operator")]
@@ -170,7 +170,7 @@ fn every_route_refuses_all_but_those_it_is_for() {
             continue;
         }
         if row.1.starts_with("/v1/sign-on/") {
-            assert!(answer.contains("no single sign-on"), "{row:?}: {answer}");
+            assert!(answer.contains("there is no provider"), "{row:?}: {answer}");
             continue;
         }
         assert_eq!(status, 200, "{row:?}: {answer}");

@@ -58,7 +58,7 @@ fn a_manager_divides_only_their_own_subtree_and_every_change_has_its_author() {
     let capped = bob.submit("--budget research/speech", "true");
     until("the cap is its reason", || bob.job(capped)["waiting"]["reason"] == "user-cap");
     bob.assert_refuses("submit --budget research/speech -- true", "limit of 1");
-    let unfunded = String::from_utf8(bob.script("submit", "true").stderr).unwrap();
+    let unfunded = String::from_utf8(plane.user("cy").script("submit", "true").stderr).unwrap();
     assert!(unfunded.contains("unprotected"), "{unfunded}");
     assert!(plane.run("usage --by budget,user --csv").contains("\nresearch/speech,bob,0.0"));
 }

@@ -39,6 +39,7 @@ fn a_preempted_job_is_signalled_and_requeued_with_every_attempt_charged_and_ever
 #[test]
 fn the_gpus_of_a_quick_victim_stay_held_for_the_preemptor_across_a_failover() {
     let mut plane = Plane::start(1, 2);
+    plane.apply("policy.max_free_grace = '10m'");
     let (quick, _) = plane.hold("--min-runtime 0");
     let slow = plane.submit("--min-runtime 0 --grace 10m", &format!("trap '' TERM; {HOLD}"));
     let slow_pid = plane.started(slow, 1)[0];

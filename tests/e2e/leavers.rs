@@ -69,7 +69,10 @@ fn a_backup_token_takes_backups_and_does_nothing_else() {
     plane.run("token create timer --role backup --config timer.toml");
     let timer = User::in_folder(&plane.folder, "timer.toml");
     timer.run("backup backup");
-    ["jobs", "submit true", "token create more"].iter().for_each(|command| timer.assert_refuses(command, "backup"));
+    timer.run("authority show");
+    ["jobs", "submit true", "token create more"]
+        .iter()
+        .for_each(|command| timer.assert_refuses(command, "it takes the role"));
 }
 
 #[test]

@@ -19,7 +19,7 @@ fn no_replicas_folder_backup_or_log_has_a_secret_and_a_restore_still_runs_a_wait
     plane.apply(&format!(
         "services = [{{ name = 'chat', command = ['true'], min_replicas = 0, max_replicas = 1, env.KEY = '{secret}' }}]"
     ));
-    let waiting = plane.submit(&format!("{flags} --held"), "echo $KEY > seen");
+    let waiting = plane.submit(&format!("{flags} --held --gpus 0"), "echo $KEY > seen");
     (0..20).for_each(|_| _ = plane.submit("--held", "true"));
     plane.run("backup backup");
     REPLICAS.iter().for_each(|name| plane.kill(name));

@@ -17,13 +17,15 @@ fn each_users_time_count_bytes_and_free_grace_are_bounded_and_another_user_is_no
     ann.assert_refuses("submit --min-runtime 0s --grace 1h true", "a free job gets at most 2m");
     ann.assert_refuses("submit --array 1-10 true", "the queue of ann");
     let large =
-        |n: u32| Vec::from_iter((0..3).map(|part| format!("--env V{part}={n}{}", "x".repeat(100_000)))).join(" ");
+        |n: u32| Vec::from_iter((0..3).map(|part| format!("--env V{part}={n}{}", "x".repeat(70_000)))).join(" ");
     let ids = [1, 2, 3].map(|n| bob.submit(&format!("--held {}", large(n)), "true"));
     bob.assert_refuses(&format!("submit {} true", large(4)), "the jobs of bob");
     ann.submit(&format!("--held {}", large(4)), "true");
     bob.run(&format!("cancel {}", ids[0]));
     bob.submit(&format!("--held {}", large(4)), "true");
 
+    plane.apply("policy.max_free_grace = '5s'");
+    assert_eq!(ann.job(ann.submit("--held --min-runtime 0s", "true"))["grace"], "5s");
     let stubborn = ann.submit("--grace 1h", &format!("trap '' TERM; {HOLD}"));
     let pid = ann.started(stubborn, 1)[0];
     ann.run(&format!("cancel {stubborn}"));
@@ -42,7 +44,7 @@ fn a_budget_is_charged_unnamed_keeps_what_is_left_out_holds_its_ceiling_and_move
     // Half of the node's CPUs strand one GPU more.
     let first = ann.hold("--cpus 32");
     let second = ann.submit("", HOLD);
-    until("it waits for the ceiling", || ann.run(&format!("explain {second}")).contains("max_gpus"));
+    until("it waits for the ceiling", || ann.job(second)["waiting"]["reason"] == "user-cap");
     ann.assert_undisturbed(first);
     ann.started(second, 1);
 
@@ -54,7 +56,8 @@ fn a_budget_is_charged_unnamed_keeps_what_is_left_out_holds_its_ceiling_and_move
     assert!(usage.to_string().contains("lab/team") && !usage.to_string().contains("\"team\""), "{usage}");
     let records = Vec::from_iter(plane.run("accounting").lines().map(|line| line.parse::<Value>().unwrap()));
     let of_first = records.iter().find(|record| record["job"] == first.0).unwrap();
-    assert_eq!(of_first["charged_gpu_hours"].as_f64().unwrap(), 2.0 * of_first["gpu_hours"].as_f64().unwrap());
+    let [charged, held] = ["charged_gpu_hours", "gpu_hours"].map(|field| of_first[field].as_f64().unwrap());
+    assert!((charged / held - 2.0).abs() < 1e-9, "{of_first}");
     plane.run("budget close lab");
     ann.assert_refuses("submit --budget lab/team true", "closed");
     plane.run("budget reopen lab");

@@ -24,7 +24,7 @@ fn a_sites_names_become_clusters_budgets_contracts_and_types() {
     };
     let fields = ["clusters", "gpus", "budget", "time_limit", "resumable"];
     assert_eq!(asked("-p gpu -A abc@v100 -q dev", &fields), json!([["east"], 4, "vision", "2h", true]));
-    assert_eq!(asked("-p gpu -G 1 -q dev -t 5 --no-requeue", &fields), json!([["east"], 1, null, "5m", false]));
+    assert_eq!(asked("-p gpu -G 1 -q dev -t 5 --no-requeue", &fields), json!([["east"], 1, "vision", "5m", false]));
     for flags in ["--gres=gpu:big:2", "--gpus=A100:2"] {
         assert_eq!(
             asked(&format!("-p east -C nvlink {flags}"), &["gpu_types", "features"]),

@@ -74,6 +74,7 @@ fn a_session_outlives_its_client_its_agent_and_the_leader() {
 #[test]
 fn a_session_is_warned_before_it_is_preempted_and_has_its_grace() {
     let plane = Plane::lone(1, 1);
+    plane.apply("policy.max_free_grace = '10m'");
     let mut window = Window::open(&plane, "run --pty --min-runtime 0 --grace 10m");
     window.shows("this session is not protected");
     window.press("echo up-$((1 + 1))\n");

@@ -55,7 +55,11 @@ fn an_agent_says_what_is_wrong_with_its_token_without_repeating_it() {
     plane.assert_refuses(&agent("new", ""), "slotwise node token");
     plane.assert_refuses(&agent("new", "--join sw1_cut"), "--join: it is not a whole join token");
     plane.assert_refuses(&agent("new", &format!("--join {}", plane.run("node token --expires 1ms"))), "expired");
-    plane.assert_refuses(&agent("node-1", &format!("--join {}", other.run("node token"))), "another control plane");
+    let elsewhere = agent("node-1", &format!("--join {}", other.run("node token")));
+    plane.assert_refuses(
+        &elsewhere.replace(&format!("{}:74", plane.ip), &format!("{}:74", other.ip)),
+        "another control plane",
+    );
 }
 
 #[test]

@@ -60,10 +60,10 @@ impl Consensus {
 
     /// False if some have left the state that this replica lacks.
     async fn write_own_records(&self) -> io::Result<bool> {
-        let journal = self.state().accounting().clone();
+        let backlog = self.state().accounting().clone();
         self.with_archive(move |archive| {
-            while journal.forgotten() <= archive.complete_up_to && journal.after(archive.complete_up_to).len() > 0 {
-                let (mut records, mut text) = (journal.after(archive.complete_up_to), String::new());
+            while backlog.forgotten() <= archive.complete_up_to && backlog.after(archive.complete_up_to).len() > 0 {
+                let (mut records, mut text) = (backlog.after(archive.complete_up_to), String::new());
                 while text.len() < FILE_BYTES / 4
                     && let Some((number, record)) = records.next()
                 {
@@ -71,7 +71,7 @@ impl Consensus {
                 }
                 archive.append(text.as_bytes())?;
             }
-            Ok(journal.forgotten() <= archive.complete_up_to)
+            Ok(backlog.forgotten() <= archive.complete_up_to)
         })
         .await
     }

@@ -1,4 +1,4 @@
-use std::{fs, path::Path};
+use std::{fs, io::Write, path::Path};
 
 use openraft::{
     StorageError,
@@ -6,6 +6,8 @@ use openraft::{
     testing::log::{StoreBuilder, Suite},
 };
 use serde_bytes::ByteBuf;
+use slotwise_codec::VERSION;
+use slotwise_state::{Author, Command, Entry, State};
 use tempfile::TempDir;
 
 use crate::{
@@ -15,7 +17,7 @@ use crate::{
     formats,
     log::{self, Log},
     machine::{self, Machine},
-    records::{Batch, LogEntry, LogId, Payload, RaftEntry, Types, Vote},
+    records::{Batch, LogEntry, LogId, Payload, RaftEntry, Snapshot, Types, Vote},
 };
 
 fn open(folder: &Path) -> Result<(Log, Machine), Failure> {
@@ -166,16 +168,38 @@ fn all_that_an_earlier_version_can_have_stored_has_a_place() {
     assert_eq!(losses.concat(), [""; 0]);
 }
 
+#[path = "../../state/tests/state/histories.rs"]
+mod histories;
+
+fn random_history(seed: u64) -> (Vec<ByteBuf>, ByteBuf) {
+    let (mut random, mut state) = (fastrand::Rng::with_seed(seed), State::default());
+    let records = Vec::from_iter((0..300).map(|step| {
+        let dice = [(); 6].map(|()| random.usize(..960));
+        let (author, command) = match step {
+            0 => (Author::Scheduler, Command::Upgrade { rules: State::RULES }),
+            _ => (histories::author(dice), histories::command(&state, dice)),
+        };
+        let entry = Entry { at: state.now() + slotwise_model::Span::from_secs(random.i64(0..120)), author, command };
+        let _ = state.apply(&entry);
+        ByteBuf::from(formats::ENTRY.encode(&entry))
+    }));
+    (records, formats::SNAPSHOT.encode(&Snapshot { applied: Default::default(), state }).into())
+}
+
 /// Each file has the random histories of `slotwise-state`'s tests, as one release applied them: its commands, and then
 /// the state that they came to. A replica replays its log after an upgrade, and has to come to the same.
 #[test]
 fn commands_of_an_earlier_version_come_to_the_state_that_they_came_to_then() {
-    for version in 1..slotwise_codec::VERSION {
+    if std::env::var_os("FREEZE_HISTORIES").is_some() {
+        let mut file = fs::File::create_new(format!("../../tests/formats/histories/v{VERSION}")).unwrap();
+        file.write_all(&slotwise_codec::to_frame(&Vec::from_iter((0..20).map(random_history))).unwrap()).unwrap();
+    }
+    for version in 1..=VERSION {
         let bytes = fs::read(format!("../../tests/formats/histories/v{version}")).unwrap();
         let histories: Vec<(Vec<ByteBuf>, ByteBuf)> = slotwise_codec::from_frame(&bytes).unwrap();
         assert!(histories.len() >= 20);
         for (number, (commands, then)) in histories.into_iter().enumerate() {
-            let mut now = slotwise_state::State::default();
+            let mut now = State::default();
             crate::apply::apply(&Batch(commands.into()), &mut now).unwrap();
             let then = formats::SNAPSHOT.decode(&then).unwrap().state;
             let difference = || {

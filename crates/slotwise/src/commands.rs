@@ -279,3 +279,21 @@ pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
 }
+
+#[test]
+fn the_manual_has_the_help_of_every_command() {
+    fn describe(command: &mut clap::Command, depth: usize, page: &mut String) {
+        for one in command.get_subcommands_mut().filter(|one| !one.is_hide_set() && one.get_name() != "help") {
+            let (heading, name) = ("#".repeat(depth), one.get_bin_name().expect("it is built").to_owned());
+            *page += &format!("\n{heading} {name}\n\n```text\n{}```\n", one.render_help());
+            describe(one, depth + 1, page);
+        }
+    }
+    let mut page =
+        "# Commands\n\nThis page is generated from the program, and `slotwise COMMAND --help` prints the same.\n"
+            .into();
+    let mut command = Cli::command().term_width(110);
+    command.build();
+    describe(&mut command, 2, &mut page);
+    expect_test::expect_file![concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/commands.md")].assert_eq(&page);
+}

@@ -2,5 +2,5 @@
 //!
 //! Each replica appends them to files of its own. They stay here until most replicas have done so.
 
-pub(crate) mod journal;
+pub(crate) mod backlog;
 mod recording;

@@ -30,7 +30,7 @@ pub use access::{
     trail::{Access, Change, Difference, Subject},
     user::{Disabling, User, Voucher},
 };
-pub use accounting::journal::{Journal, Record};
+pub use accounting::backlog::{Backlog, Record};
 pub use budgets::{
     ledger::{Account, Capacity, Ledger, Meter},
     standings::{Standing, Standings},

@@ -10,7 +10,7 @@ use slotwise_model::{
 };
 
 use crate::{
-    Array, Attempt, Block, Budgets, Claim, Event, EventKind, Grant, Job, Journal, Ledger, Node, Notice, PastRun, Pause,
+    Array, Attempt, Backlog, Block, Budgets, Claim, Event, EventKind, Grant, Job, Ledger, Node, Notice, PastRun, Pause,
     Refusal, Reservation, Service, Totals, User, Window,
     access::trail::AuditTrail,
     budgets::user_totals::UserTotals,
@@ -92,7 +92,7 @@ pub struct State {
     /// The format version whose rules are in force. The first release's says 0.
     pub(crate) rules: u8,
     pub(crate) users: OrdMap<UserName, User>,
-    pub(crate) accounting: Journal,
+    pub(crate) accounting: Backlog,
     /// When each of the authority's secrets came into use.
     pub(crate) secrets: Vec<(Timestamp, u64)>,
     #[serde(skip)]

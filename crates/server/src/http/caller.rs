@@ -139,7 +139,7 @@ impl FromRequestParts<Context> for Known {
 fn authenticate(request: &Parts, replica: &Context, state: &State, now: Timestamp) -> Result<Author, Refusal> {
     let author = identify(request.headers.get(header::AUTHORIZATION), replica, state, now)?;
     match author.role() {
-        Role::Backup if request.uri.path() == "/v1/backups" => {}
+        Role::Backup if ["/v1/backups", "/v1/authority"].contains(&request.uri.path()) => {}
         _ if request.method.is_safe() => author.require(Role::Viewer, "look at anything")?,
         _ => author.require(Role::User, "change anything")?,
     }

@@ -189,8 +189,12 @@ pub(crate) fn submission(caller: &Caller, mut new: api::NewJob, key: Option<Stri
         new.budget = Some(only.clone());
     }
     new.time_limit.get_or_insert(state.policy().default_time_limit());
+    let has_own_grace = new.grace.is_some();
     let (mut spec, environment) =
         new.into_spec().map_err(|api::BadField { field, problem }| Refusal::Invalid { field, problem })?;
+    if !has_own_grace {
+        spec.contract.grace = spec.contract.grace.min(state.grace_max(&spec));
+    }
     if !spec.notify.on.is_empty() && spec.notify.to.is_empty() {
         spec.notify.to.extend(state.policy().mail_address_of(&caller.author.name()));
     }

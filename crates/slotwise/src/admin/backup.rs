@@ -55,7 +55,7 @@ pub fn restore(RestoreArgs { file, name, dir, keep_access }: RestoreArgs) -> any
     eprintln!("With every old replica stopped, start `slotwise server --name {name} --dir {} …`,", dir.display());
     eprintln!("and then the others with empty folders. Running jobs are adopted as their nodes are heard.");
     eprintln!("Jobs that may have run since the backup are held: see `slotwise jobs --held`.");
-    eprintln!("To keep the accounting records, first copy an old replica's `accounting` folder into the new one.");
+    eprintln!("To keep the accounting records, first copy an old replica's `accounting` folder into each new one.");
     if !keep_access {
         eprintln!("No token or login works yet, since some may have been revoked after the backup. Get a token with");
         eprintln!("`slotwise token recover`, revoke and disable again, and run `slotwise token resume`.");

@@ -1,7 +1,7 @@
 //! `slotwise budgets` and `budget`: shares of GPU time.
 
 use anyhow::Context;
-use slotwise_api::{Budget, BudgetMove, BudgetsQuery};
+use slotwise_api::{Budget, BudgetMove, BudgetsQuery, Difference};
 use slotwise_client::{Client, with_client};
 use slotwise_model::{BudgetKey, BudgetPath, BudgetSpec, ClusterName, Manifest, Principal, Priority, Span};
 
@@ -110,7 +110,9 @@ pub struct SetArgs {
 pub fn budget(command: BudgetCommand) -> anyhow::Result<()> {
     with_client(async |client| match command {
         BudgetCommand::Set(args) => set(&client, *args).await,
-        BudgetCommand::Move { from, to } => client.order("budget-moves", &BudgetMove { from, to }).await,
+        BudgetCommand::Move { from, to } => {
+            Ok(client.post::<Vec<Difference>>("budget-moves", &BudgetMove { from, to }).await.map(drop)?)
+        }
         BudgetCommand::Close { name } => set_closed(&client, name, true).await,
         BudgetCommand::Reopen { name } => set_closed(&client, name, false).await,
     })

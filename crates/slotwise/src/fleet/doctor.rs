@@ -114,7 +114,7 @@ async fn examine(client: &Client) -> anyhow::Result<Findings> {
         check_quorum(&mut found, &status, &replicas);
         check_nodes(&mut found, &status, &nodes, &replicas);
         check_upkeep(&mut found, &status, &client.get("me").await?, &client.get::<Vec<Grant>>("tokens").await?);
-        // Only an operator may ask.
+        // A replica of the first release has no such list.
         if let Ok(groups) = client.get::<Vec<Group>>("groups").await {
             let empty = groups.iter().filter(|group| group.users == 0);
             let empty = empty.map(|it| format!("nobody who has logged in is in {}: {}", it.name, joined(&it.named_by)));

@@ -3,12 +3,12 @@
 use slotwise_model::{JobState, Timestamp};
 
 use crate::{
-    Attempt, Change, Job, Journal, State,
-    accounting::journal::{EndedAttempt, Record},
+    Attempt, Backlog, Change, Job, State,
+    accounting::backlog::{EndedAttempt, Record},
 };
 
 impl State {
-    pub fn accounting(&self) -> &Journal {
+    pub fn accounting(&self) -> &Backlog {
         &self.accounting
     }
 

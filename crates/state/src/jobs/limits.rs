@@ -43,11 +43,15 @@ impl State {
     }
 
     /// Grace holds GPUs that another job is waiting for, so a long one has to be paid for.
-    pub(crate) fn check_free_grace(&self, spec: &JobSpec) -> Result<(), Refusal> {
+    pub fn grace_max(&self, spec: &JobSpec) -> Span {
         let has_no_budget = spec.budget.is_none() && !self.budgets.is_empty();
         let is_free = self.policy.preemption() && (has_no_budget || spec.contract.min_runtime == Some(Span::ZERO));
-        let most = self.policy.max_free_grace();
+        if is_free && self.is_upgraded() { self.policy.max_free_grace() } else { Span::FOREVER }
+    }
+
+    pub(crate) fn check_free_grace(&self, spec: &JobSpec) -> Result<(), Refusal> {
+        let most = self.grace_max(spec);
         let problem = format_args!("a free job gets at most {most}: give less, or pay with --budget and --min-runtime");
-        require(!is_free || spec.contract.grace <= most || !self.is_upgraded(), "grace", problem)
+        require(spec.contract.grace <= most, "grace", problem)
     }
 }

@@ -11,7 +11,7 @@ use crate::{Account, Change, Difference, Outcome};
 const RECORDS_MAX: usize = 500_000;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Journal {
+pub struct Backlog {
     made: u64,
     /// The last number that has left.
     forgotten: u64,
@@ -46,7 +46,7 @@ pub struct EndedAttempt {
     pub reason: Option<String>,
 }
 
-impl Journal {
+impl Backlog {
     pub fn forgotten(&self) -> u64 {
         self.forgotten
     }
