@@ -13,7 +13,7 @@ use crate::{
     swarm::CLUSTERS,
 };
 
-const PROBES: u32 = 1200;
+const PROBES: u32 = 3600;
 const PROBE_EVERY: Duration = Duration::from_millis(50);
 const ARRAY: &str = "1-50000";
 const ENVIRONMENT_BYTES: usize = 100_000;
@@ -43,9 +43,10 @@ pub async fn run() {
     assert!(arrays.get() > 0 && large.get() > 0, "nothing was taken");
     rig.assert_unharmed();
     println!("one user submitted and cancelled {} arrays of {ARRAY}, and {} jobs of 100 KB", arrays.get(), large.get());
-    let [median, p99] = [50, 99].map(|percent| percentile_ms(&waits, percent));
+    let [median, p99, most] = [50, 99, 100].map(|percent| percentile_ms(&waits, percent));
     let (memory, elections) = (rig.most_memory_mib("VmHWM"), rig.status().await.term - term);
-    println!("another's job starts in {median:.0} ms, p99 {p99:.0} ms; {memory:.0} MiB at most; {elections} elections");
+    println!("another's job starts in {median:.0} ms, p99 {p99:.0} ms, at most {most:.0} ms");
+    println!("a replica has {memory:.0} MiB at most; {elections} elections");
 }
 
 /// Submits until it is refused, cancels what it has, and begins again.

@@ -31,7 +31,7 @@ budgets = [{{ name = "vision", share = 1, members = ["@vision"] }}, {{ name = "s
 [policy]
 operators = ["@oncall"]
 login_life = "{life}"
-sign_on = {{ issuer = "{issuer}" }}
+sign_on = {{ issuer = "{issuer}", user_claim = "preferred_username" }}
 """
 slotwise_path, chromium, package = sys.argv[1:]
 

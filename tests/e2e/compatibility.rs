@@ -1,19 +1,22 @@
-//! What the first release wrote, in `tests/formats/v1`, can still be read. Those files hold no key, and of tokens only
-//! hashes.
+//! What each release wrote, in `tests/formats`, can still be read. Those files hold no private key. `old-secret` opens
+//! the second's environments, and was made for them alone.
 
 use std::{
     fs,
     path::{Path, PathBuf},
 };
 
-use crate::{plane::Plane, user::until};
+use crate::{
+    plane::Plane,
+    user::{http, until},
+};
 
 const REPLICA_FILES: [&str; 2] = ["replica-1/log.redb", "replica-1/snapshot"];
 const NODE_FILES: [&str; 3] =
     ["node-1/attempts/4.1/intent", "node-1/attempts/4.1/started", "node-1/attempts/4.1/ending"];
 
-fn fixture() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/formats/v1")
+fn fixture(version: u8) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../tests/formats/v{version}"))
 }
 
 fn copy(files: &[&str], from: &Path, to: &Path) {
@@ -40,7 +43,7 @@ fn states(plane: &Plane) -> Vec<String> {
 fn the_first_releases_replica_folder_backup_and_attempt_are_read() {
     let mut plane = Plane::found();
     fs::remove_dir_all(plane.path("replica-1")).unwrap();
-    copy(&REPLICA_FILES, &fixture(), &plane.folder);
+    copy(&REPLICA_FILES, &fixture(1), &plane.folder);
     take_over(&mut plane);
     assert_eq!(states(&plane), ["1 succeeded 0", "2 failed 3", "3 cancelled null", "4 running null"]);
     assert!(plane.job(4)["name"] == "late" && plane.job(4)["budget"] == "team");
@@ -49,9 +52,36 @@ fn the_first_releases_replica_folder_backup_and_attempt_are_read() {
     // A new agent finds the old one's attempt, which began after the backup.
     plane.kill("replica-1");
     fs::remove_dir_all(plane.path("replica-1")).unwrap();
-    copy(&[&NODE_FILES[..], &["backup"]].concat(), &fixture(), &plane.folder);
+    copy(&[&NODE_FILES[..], &["backup"]].concat(), &fixture(1), &plane.folder);
     plane.run("restore backup --name replica-1 --dir replica-1");
     take_over(&mut plane);
     plane.add_nodes(1, "--simulated-gpus 4");
     assert_eq!(states(&plane), ["1 succeeded 0", "2 failed 3", "3 pending null", "4 failed 5"]);
+}
+
+#[test]
+fn the_second_releases_replica_folder_accounting_backup_and_attempt_are_read() {
+    let mut plane = Plane::found();
+    fs::remove_dir_all(plane.path("replica-1")).unwrap();
+    let files = [&REPLICA_FILES[..], &["replica-1/accounting/00000000000000000001.jsonl"]].concat();
+    copy(&files, &fixture(2), &plane.folder);
+    let old_secret = fs::read_to_string(fixture(2).join("old-secret")).unwrap();
+    plane.write("authority.pem", &(plane.read("authority.pem") + &old_secret));
+    take_over(&mut plane);
+    assert_eq!(states(&plane), ["1 succeeded 0", "2 failed 3", "3 pending null", "4 running null"]);
+    assert_eq!(plane.run("accounting").matches(r#""kind":"attempt""#).count(), 2);
+    let assert_secret_opens = |plane: &Plane| {
+        let (_, answer) = http(&plane.leaders_addresses()[0], "GET", "/v1/jobs/3/environment", &plane.token(), "");
+        assert!(answer.contains(r#""KEY":"kept""#), "{answer}");
+    };
+    assert_secret_opens(&plane);
+
+    plane.kill("replica-1");
+    fs::remove_dir_all(plane.path("replica-1")).unwrap();
+    copy(&[&NODE_FILES[..], &["backup"]].concat(), &fixture(2), &plane.folder);
+    plane.run("restore backup --name replica-1 --dir replica-1");
+    take_over(&mut plane);
+    plane.add_nodes(1, "--simulated-gpus 4");
+    assert_eq!(states(&plane), ["1 succeeded 0", "2 failed 3", "3 pending null", "4 failed 5"]);
+    assert_secret_opens(&plane);
 }

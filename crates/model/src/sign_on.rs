@@ -13,7 +13,7 @@ pub struct SignOn {
     pub client_id: String,
     /// Asked for beside `openid`.
     pub scopes: Vec<String>,
-    /// The claim that holds the name of the user's Unix account.
+    /// The claim that holds the name of the user's Unix account. None is safe at every provider, so there is no default.
     pub user_claim: String,
     pub groups_claim: String,
     /// How long the provider's groups count after a login, for the user's other tokens.
@@ -26,7 +26,7 @@ impl Default for SignOn {
             issuer: String::new(),
             client_id: "slotwise".into(),
             scopes: vec!["profile".into(), "offline_access".into()],
-            user_claim: "preferred_username".into(),
+            user_claim: String::new(),
             groups_claim: "groups".into(),
             groups_life: Span::from_days(1),
         }

@@ -79,6 +79,8 @@ impl State {
         require(is_within, "policy.default_time_limit", "it is above max_time_limit: lower it")?;
         let issuer = "give the provider's https:// URL, as its own discovery document has it";
         require(policy.sign_on().is_none_or(|it| it.is_issuer_safe()), "policy.sign_on.issuer", issuer)?;
+        let claim = "name the claim that holds users' Unix names, and that they cannot edit, like preferred_username";
+        require(policy.sign_on().is_none_or(|it| !it.user_claim.is_empty()), "policy.sign_on.user_claim", claim)?;
         self.policy = Arc::new(policy);
         Ok(differences)
     }

@@ -39,7 +39,10 @@ pub(crate) fn make(intent: &Intent, attempt: &AttemptFolder, user: &UnixUser) ->
     remove(intent);
     shared_path(intent).map(|_| make_public(Path::new(SHARED_BASE))).transpose()?;
     [folder.clone(), folder.join("bin")].iter().try_for_each(|folder| make_public(folder))?;
-    names(intent).try_for_each(|name| symlink(&intent.program, folder.join("bin").join(name)))?;
+    // More names for one link cost far less than more links.
+    let link = folder.join("bin/slotwise");
+    symlink(&intent.program, &link)?;
+    intent.aliases.iter().try_for_each(|name| fs::hard_link(&link, link.with_file_name(name)))?;
     if let Some(access) = &launch.access {
         write(folder.join(JobAccess::FILE), &serde_json::to_vec(access)?)?;
     }

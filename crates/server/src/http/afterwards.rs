@@ -35,7 +35,9 @@ pub(crate) async fn follow_up(Shared(replica): Shared<Context>, request: Request
             }
             known => known.unwrap_or(Author::Scheduler),
         };
-        if let Some(unlisted) = replica.audit_gate.refusal(author.name(), Instant::now()) {
+        if let Some(unlisted) =
+            replica.audit_gate.refusal(matches!(author, Author::User(_)).then(|| author.name()), Instant::now())
+        {
             let call = format!("{method} {}", uri.path()).chars().take(PATH_CHARS_MAX).collect();
             let _ = replica
                 .consensus

@@ -9,27 +9,30 @@ use std::{
 use slotwise_model::{JobId, UserName};
 
 const PERIOD: Duration = Duration::from_secs(60);
-/// Of one user in a period, and of all unknown callers together. The rest are counted in the next record.
+/// Of one user in a period. The rest are counted in the next record.
 const REFUSALS_MAX: u64 = 100;
+/// Of all unknown callers together. Records are kept for years, and anyone who reaches the port can cause these.
+const UNKNOWN_REFUSALS_MAX: u64 = 2;
 
 #[derive(Default)]
 pub(crate) struct AuditGate {
     /// When the period began, and the refusals in it.
-    refusals: Mutex<HashMap<UserName, (Instant, u64)>>,
+    refusals: Mutex<HashMap<Option<UserName>, (Instant, u64)>>,
     reads: Mutex<HashMap<(UserName, JobId, &'static str), Instant>>,
 }
 
 impl AuditGate {
     /// Unset if it gets no record. Otherwise how many have gone without since the last.
-    pub fn refusal(&self, user: UserName, now: Instant) -> Option<u64> {
+    pub fn refusal(&self, user: Option<UserName>, now: Instant) -> Option<u64> {
+        let most = if user.is_some() { REFUSALS_MAX } else { UNKNOWN_REFUSALS_MAX };
         let mut refusals = self.refusals.lock().unwrap();
         let (began, count) = refusals.entry(user).or_insert((now, 0));
         if now >= *began + PERIOD {
             *began = now;
-            return Some(std::mem::replace(count, 1).saturating_sub(REFUSALS_MAX));
+            return Some(std::mem::replace(count, 1).saturating_sub(most));
         }
         *count += 1;
-        (*count <= REFUSALS_MAX).then_some(0)
+        (*count <= most).then_some(0)
     }
 
     /// Following a job's output takes many calls, and is recorded once in each period.
@@ -49,8 +52,9 @@ impl AuditGate {
 #[test]
 fn refusals_past_the_bound_are_counted_in_the_next_record_and_cost_no_other_user_theirs() {
     let (gate, now) = (AuditGate::default(), Instant::now());
-    let refuse = |user: &str, at| gate.refusal(user.parse().unwrap(), at);
+    let refuse = |user: &str, at| gate.refusal(user.parse().ok(), at);
     assert_eq!((0..130).filter_map(|_| refuse("ann", now)).count(), 100);
+    assert_eq!((0..130).filter_map(|_| gate.refusal(None, now)).count(), 2);
     assert_eq!(
         [refuse("bob", now), refuse("ann", now + PERIOD), refuse("ann", now + PERIOD)],
         [Some(0), Some(30), Some(0)]
