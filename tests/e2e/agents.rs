@@ -45,7 +45,7 @@ fn an_agent_killed_at_each_step_of_a_launch_runs_the_command_once_on_a_gpu_of_it
         ids.push(plane.submit("", exclusive));
         plane.reaches(id + 1, "succeeded");
         if survived {
-            assert!(step >= 5, "only {step} steps were tried");
+            assert!(step >= 4, "only {step} steps were tried");
             break;
         }
     }

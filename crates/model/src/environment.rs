@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, TraceId};
+use crate::Digest;
 
 /// No variable can have this name.
 const SEALED: &str = "";
@@ -16,13 +16,14 @@ pub struct Environment(pub BTreeMap<String, String>);
 impl Environment {
     /// Holds the submitter's umask, in octal.
     pub const UMASK: &str = "SLOTWISE_UMASK";
+    pub const TRACE_PARENT: &str = "TRACEPARENT";
     pub const RESTART_REASON: &str = "SLOTWISE_RESTART_REASON";
     pub const CANNOT_BE_UNSEALED: &str =
         "it was encrypted under an authority that the leader's file lacks: put the right file back, or submit again";
 
     /// What the state keeps in the place of this: its ciphertext, and the trace's parent, which is no secret.
     pub fn sealed_as(&self, ciphertext: String) -> Self {
-        let parent = self.0.get_key_value(TraceId::PARENT).map(|(name, value)| (name.clone(), value.clone()));
+        let parent = self.0.get_key_value(Self::TRACE_PARENT).map(|(name, value)| (name.clone(), value.clone()));
         Self(parent.into_iter().chain([(SEALED.into(), ciphertext)]).collect())
     }
 

@@ -11,11 +11,9 @@ use crate::{ControlPlaneId, Digest, Environment, JobId};
 pub struct TraceId(u128);
 
 impl TraceId {
-    pub const PARENT: &str = "TRACEPARENT";
-
     /// That of the `TRACEPARENT` which the job was submitted with, or else one of its own.
     pub fn of(control_plane: ControlPlaneId, job: JobId, environment: &Environment) -> Self {
-        let inherited = environment.0.get(Self::PARENT).and_then(|parent| {
+        let inherited = environment.0.get(Environment::TRACE_PARENT).and_then(|parent| {
             let id = parent.split('-').nth(1).filter(|id| id.len() == 32)?;
             u128::from_str_radix(id, 16).ok().filter(|&id| id != 0)
         });

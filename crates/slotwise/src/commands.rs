@@ -290,7 +290,7 @@ fn the_manual_has_the_help_of_every_command() {
         }
     }
     let mut page =
-        "# Commands\n\nThis page is generated from the program, and `slotwise COMMAND --help` prints the same.\n"
+        "# Commands\n\nThis page is generated from the program, and each command prints the same with `--help`.\n"
             .into();
     let mut command = Cli::command().term_width(110);
     command.build();

@@ -40,8 +40,16 @@ impl Format {
 
 /// In the past, for a flag.
 pub fn moment(text: &str) -> Result<Timestamp, &'static str> {
-    let ago = text.parse().ok().map(|span: Span| Timestamp::from(std::time::SystemTime::now()) - span);
-    (ago.or_else(|| text.parse().ok()).or_else(|| format!("{text}T00:00:00Z").parse().ok()))
+    moment_by(text, |now, span| now - span)
+}
+
+pub fn moment_ahead(text: &str) -> Result<Timestamp, &'static str> {
+    moment_by(text, |now, span| now + span)
+}
+
+fn moment_by(text: &str, shift: fn(Timestamp, Span) -> Timestamp) -> Result<Timestamp, &'static str> {
+    let relative = text.parse().ok().map(|span| shift(std::time::SystemTime::now().into(), span));
+    (relative.or_else(|| text.parse().ok()).or_else(|| format!("{text}T00:00:00Z").parse().ok()))
         .ok_or("write it like 2026-03-01, 2026-03-01T14:00:00Z or 30d")
 }
 

@@ -22,7 +22,7 @@ use nix::{
 };
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 
-use crate::{attempts::folder::AttemptFolder, shim::descriptors};
+use crate::shim::descriptors;
 
 /// The agent's end.
 pub(crate) struct Forker(Mutex<Option<OwnedFd>>);
@@ -54,7 +54,7 @@ fn start() -> io::Result<OwnedFd> {
 /// Returns once in each new shim, with its folder and its FIFO of orders, and in the forker once its agent has gone.
 /// The process must have only one thread.
 #[allow(unsafe_code, reason = "nothing safe forks without running another program")]
-pub(crate) fn fork_shims() -> io::Result<Option<(PathBuf, OwnedFd)>> {
+pub(crate) fn fork_shims(complain: impl Fn(PathBuf, io::Error)) -> io::Result<Option<(PathBuf, OwnedFd)>> {
     close_inherited_descriptors()?;
     // SAFETY: no handler is installed. Ignoring the signal has the kernel reap the shims.
     unsafe { signal(Signal::SIGCHLD, SigHandler::SigIgn) }?;
@@ -69,7 +69,7 @@ pub(crate) fn fork_shims() -> io::Result<Option<(PathBuf, OwnedFd)>> {
                 rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
                 return Ok(Some((path, orders)));
             }
-            Err(cause) => AttemptFolder(path).complain(&cause),
+            Err(cause) => complain(path, cause.into()),
         }
     }
     Ok(None)

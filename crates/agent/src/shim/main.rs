@@ -42,7 +42,9 @@ const FAILED_LAUNCH_PAUSE: Duration = Duration::from_millis(500);
 
 /// Runs each attempt that its agent hands it, in a process of its own. See [`forker`].
 pub fn run() -> io::Result<()> {
-    let Some((path, orders)) = forker::fork_shims()? else { return Ok(()) };
+    let Some((path, orders)) = forker::fork_shims(|path, cause| AttemptFolder(path).complain(&cause))? else {
+        return Ok(());
+    };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(async {
         // Out of reach of signals to the agent's group or terminal.

@@ -2,7 +2,7 @@
 
 use std::{io, sync::Arc};
 
-use slotwise_model::{Environment, OrphanedAttempt, TraceId};
+use slotwise_model::{Environment, OrphanedAttempt};
 
 use crate::attempts::folder::{AgentFolder, AttemptFolder};
 
@@ -20,7 +20,7 @@ pub(crate) fn gather(folder: &AgentFolder) -> io::Result<Vec<OrphanedAttempt>> {
             room > 0 || !word.is_empty()
         });
         launch.access = None;
-        let parent = launch.environment.0.get_key_value(TraceId::PARENT);
+        let parent = launch.environment.0.get_key_value(Environment::TRACE_PARENT);
         launch.environment =
             Arc::new(Environment(parent.map(|(name, it)| (name.clone(), it.clone())).into_iter().collect()));
         Some(OrphanedAttempt { attempt: intent.attempt, launch, age: attempt.age() })

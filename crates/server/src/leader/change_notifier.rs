@@ -59,9 +59,7 @@ impl ChangeNotifier {
             job.task.inspect(|task| self.waiters.wake(&Awaited::Job(task.array)));
         }
         self.waiters.wake(&Awaited::Anything);
-        for &[old, new] in &changed.jobs {
-            new.inspect(|job| job_log::record(changed.after, old, job));
-        }
+        job_log::record(changed.after, &changed.jobs);
     }
 
     fn tell_planners(&self, state: &State, concerns: impl Fn(&ClusterName) -> bool) {

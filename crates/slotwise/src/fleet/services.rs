@@ -10,7 +10,7 @@ use slotwise_model::{ExpectedDemand, ServiceName, ServiceSpec, Span, Timestamp};
 
 use crate::{
     fleet::rollout,
-    terminal::{Format, Table, or_dash},
+    terminal::{Format, Table, moment_ahead, or_dash},
 };
 
 /// Seconds that count up to less than this, which is in 2001, count from the file's own start.
@@ -84,11 +84,6 @@ pub struct DemandArgs {
     /// When that begins: a time like 2027-03-01T14:00:00Z, or how long from now, like 3d [default: now]
     #[arg(long, value_name = "WHEN", requires = "length", value_parser = moment_ahead)]
     from: Option<Timestamp>,
-}
-
-fn moment_ahead(text: &str) -> Result<Timestamp, &'static str> {
-    let ahead = text.parse().ok().map(|span: Span| Timestamp::from(SystemTime::now()) + span);
-    ahead.or_else(|| text.parse().ok()).ok_or("write it like 2027-03-01T14:00:00Z or 3d")
 }
 
 pub fn demand(args: DemandArgs) -> anyhow::Result<()> {
