@@ -73,6 +73,10 @@ impl State {
                 deadline: Timestamp::NEVER,
                 automatic: false,
             }));
+            // An agent that has only been upgraded has not been silent, and its replicas need no successors.
+            if old.presence == Presence::Up && old.spec.protocol < spec.protocol && !renumbered {
+                node.presence = Presence::Up;
+            }
             (node.unusable, node.health) = (old.unusable, old.health.clone());
             self.remove_node(name);
         }

@@ -140,3 +140,11 @@ fn witnesses_are_of_a_nodes_own_cluster_and_each_in_another_rack() {
         assert!(specs().all(|spec| spec.cluster == own.spec.cluster));
     }
 }
+
+#[test]
+fn a_node_whose_agent_is_upgraded_is_not_silent_until_its_first_report() {
+    let mut world = World::new(1, 1);
+    let spec = NodeSpec { protocol: 2, port: 7402, ..node_spec(1) };
+    world.run(Command::Join { node: node(0), agent: AGENT, spec });
+    assert_eq!(world.state.nodes()[&node(0)].presence, slotwise_state::Presence::Up);
+}
