@@ -7,6 +7,30 @@ use crate::{
     user::until,
 };
 
+/// Adds two replicas to the three.
+fn grow(plane: &mut Plane) {
+    plane.replica_flags += &String::from_iter((4..=5).map(|n| format!("--peer replica-{n}={}:74{n}1 ", plane.ip)));
+    ["replica-4", "replica-5"].iter().for_each(|name| plane.spawn(name));
+    until_five_vote(plane);
+}
+
+fn until_five_vote(plane: &Plane) {
+    until("all vote", || {
+        let replicas = plane.json("status")["replicas"].as_array().unwrap().clone();
+        replicas.len() == 5 && replicas.iter().all(|one| one["role"] != "learner" && one["reachable"] == true)
+    });
+}
+
+#[test]
+fn an_agent_finds_a_leader_that_was_added_while_it_was_down() {
+    let mut plane = Plane::start(1, 1);
+    plane.kill("node-1");
+    grow(&mut plane);
+    plane.run("replica lead replica-4");
+    plane.spawn("node-1");
+    plane.reaches(plane.submit("", "true"), "succeeded");
+}
+
 #[test]
 fn five_replicas_outlast_the_loss_of_two_and_an_agent_a_client_and_a_job_follow_them_to_new_addresses() {
     let mut plane = Plane::start(1, 2);
@@ -14,19 +38,11 @@ fn five_replicas_outlast_the_loss_of_two_and_an_agent_a_client_and_a_job_follow_
     let asking = plane
         .submit("", "until [ -e ask ]; do sleep 0.1; done; SLOTWISE_CONFIG=none $SLOTWISE_JOB_DIR/bin/slotwise jobs");
     plane.reaches(asking, "running");
-    let until_voting = |plane: &Plane, count: usize| {
-        until("all vote", || {
-            let replicas = plane.json("status")["replicas"].as_array().unwrap().clone();
-            replicas.len() == count && replicas.iter().all(|one| one["role"] != "learner" && one["reachable"] == true)
-        });
-    };
-    plane.replica_flags += &String::from_iter((4..=5).map(|n| format!("--peer replica-{n}={}:74{n}1 ", plane.ip)));
-    ["replica-4", "replica-5"].iter().for_each(|name| plane.spawn(name));
-    until_voting(&plane, 5);
+    grow(&mut plane);
     let lost = [plane.kill_leader(), plane.kill_leader()];
     plane.run("submit --gpus 0 true");
     lost.iter().for_each(|name| plane.spawn(name));
-    until_voting(&plane, 5);
+    until_five_vote(&plane);
 
     plane.run("replica lead replica-4");
     until("the agent has heard of them", || {

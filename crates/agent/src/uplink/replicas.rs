@@ -49,6 +49,14 @@ impl Replicas {
         }
     }
 
+    /// A follower's list may be stale, so it takes none away.
+    pub fn add(&self, followers: Vec<String>) {
+        self.change(|learnt| {
+            let known = &mut learnt.directory.rpc;
+            known.extend(Vec::from_iter(followers.into_iter().filter(|address| !known.contains(address))));
+        });
+    }
+
     /// Only a leader's is sure to be current.
     pub fn follow(&self, leaders: Directory) {
         let directory = Directory { own: String::new(), ..leaders };

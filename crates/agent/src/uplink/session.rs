@@ -147,10 +147,15 @@ impl Uplink {
 
     async fn serve_leader(&self, dialer: &Dialer) -> Result<Infallible, Interruption> {
         let control: ControlClient = dialer.dial(&self.address, Purpose::Control).await?.client();
-        self.replicas.note_listing(&self.address, control.directory(within(CALL_TIMEOUT)).await??.own);
+        self.look_around(&control).await?;
         loop {
             match control.join(long_poll(self.heartbeat()), self.spec.clone()).await? {
-                Err(Declined::NotLeader) => continue,
+                Err(Declined::NotLeader) => {
+                    if self.has_no_leader() {
+                        self.look_around(&control).await?;
+                    }
+                    continue;
+                }
                 Err(Declined::Restored) => {
                     control.adopt(within(CALL_TIMEOUT), orphans::gather(&self.outputs.folder)?).await??;
                     continue;
@@ -169,6 +174,20 @@ impl Uplink {
                 return Err(interruption);
             }
         }
+    }
+
+    fn has_no_leader(&self) -> bool {
+        self.touch.unbroken_for().is_zero()
+    }
+
+    /// The leader may be a replica that was added while this agent heard none.
+    async fn look_around(&self, control: &ControlClient) -> Result<(), Interruption> {
+        let directory = control.directory(within(CALL_TIMEOUT)).await??;
+        self.replicas.note_listing(&self.address, directory.own);
+        if self.has_no_leader() {
+            self.replicas.add(directory.rpc);
+        }
+        Ok(())
     }
 
     /// With the certificate's age, a new authority, and new replicas.
@@ -190,7 +209,7 @@ impl Uplink {
                     Err(error) => tracing::warn!(%error, "the renewed certificate is in use, and is not saved"),
                 }
             }
-            tokio::time::sleep(HEARTBEAT_INTERVAL).await;
+            standing.changed().await.map_err(io::Error::other)?;
         }
     }
 
