@@ -8,13 +8,13 @@ use crate::{
 };
 
 /// Sets the old folders aside, and begins again from the file `backup`.
-fn restore(plane: &mut Plane, aside: &str) {
+fn restore(plane: &mut Plane, aside: &str, flags: &str) {
     fs::create_dir(plane.path(aside)).unwrap();
     for name in REPLICAS {
         plane.kill(name);
         fs::rename(plane.path(name), plane.path(aside).join(name)).unwrap();
     }
-    plane.run("restore backup --name replica-2 --dir replica-2 --keep-access");
+    plane.run(&format!("restore backup --name replica-2 --dir replica-2 --keep-access {flags}"));
     plane.start_replicas();
 }
 
@@ -44,7 +44,7 @@ fn a_restore_from_a_backup_taken_before_a_job_started_leaves_that_job_running() 
     REPLICAS.iter().for_each(|name| plane.signal(name, rustix::process::Signal::STOP));
     plane.release(ending, 7);
     until("it has ended", || !is_alive(pid));
-    restore(&mut plane, "old");
+    restore(&mut plane, "old", "");
     until_ready(&plane, 1);
     plane.spawn("node-2");
     until_ready(&plane, 2);
@@ -62,7 +62,7 @@ fn a_restore_from_a_backup_taken_before_a_job_started_leaves_that_job_running() 
     plane.reaches(done, "succeeded");
 
     // The same backup again gives yet other ids, and adopts the job from between.
-    restore(&mut plane, "older");
+    restore(&mut plane, "older", "");
     until_ready(&plane, 2);
     plane.run("resume default");
     assert!(plane.submit("", "true") > new.0);
@@ -86,7 +86,7 @@ fn the_one_disk_that_is_left_of_three_brings_the_control_plane_back_and_an_old_f
     plane.assert_refuses("restore backup --name replica-3 --dir replica-3", "give an empty folder");
     plane.assert_refuses("restore client.toml --name replica-3 --dir new", "cannot be restored");
     plane.spawn("replica-3");
-    restore(&mut plane, "old");
+    restore(&mut plane, "old", "");
     until_ready(&plane, 1);
     assert_eq!(plane.job(before.0)["name"], "before");
 
@@ -96,4 +96,32 @@ fn the_one_disk_that_is_left_of_three_brings_the_control_plane_back_and_an_old_f
     plane.spawn("replica-1");
     until("it is refused", || plane.read("replica-1.log").contains("another side of a restore"));
     [before, after].into_iter().for_each(|job| plane.assert_undisturbed(job));
+}
+
+#[test]
+fn with_the_old_accounting_every_replica_has_each_attempt_once_and_a_job_that_succeeded_is_not_held() {
+    let mut plane = Plane::start(1, 4);
+    let (succeeds, fails, goes_on) = (plane.hold("").0, plane.hold("").0, plane.hold("").0);
+    plane.run("backup backup");
+    plane.release(succeeds, 0);
+    plane.release(fails, 3);
+    let later = plane.submit("", "true");
+    let jobs_on_record = |plane: &Plane, replica: &str| {
+        let text = fs::read_to_string(plane.path(replica).join("accounting/00000000000000000001.jsonl"));
+        let job = |line: &str| line.parse::<serde_json::Value>().ok()?["job"].as_u64();
+        let mut jobs = Vec::from_iter(text.unwrap_or_default().lines().filter_map(job));
+        jobs.sort();
+        jobs
+    };
+    until("they are on record", || jobs_on_record(&plane, "replica-1") == [succeeds, fails, later]);
+
+    plane.assert_refuses("restore backup --name replica-2 --dir new --accounting .", "it has no records");
+    restore(&mut plane, "old", "--accounting old/replica-1/accounting");
+    until_ready(&plane, 1);
+    assert_eq!(plane.job(succeeds)["state"], "succeeded");
+    assert_eq!(Vec::from_iter(plane.list("jobs --held").iter().map(|job| job["id"].clone())), [fails]);
+    plane.release(goes_on, 0);
+    for replica in REPLICAS {
+        until("it has them all", || jobs_on_record(&plane, replica) == [succeeds, fails, goes_on, later]);
+    }
 }

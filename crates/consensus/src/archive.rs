@@ -10,10 +10,11 @@ use std::{
 };
 
 use serde::Deserialize;
+use slotwise_state::Backlog;
 
 pub(crate) const FOLDER: &str = "accounting";
 /// A file is also a page of the API, and one message to another replica.
-pub(crate) const FILE_BYTES: usize = 2 << 20;
+const FILE_BYTES: usize = 2 << 20;
 
 pub(crate) struct Archive {
     folder: PathBuf,
@@ -32,12 +33,12 @@ fn number_of(line: &[u8]) -> Option<u64> {
 }
 
 /// Up to the first that is not whole, each with its number.
-fn lines(bytes: &[u8]) -> impl Iterator<Item = (u64, &[u8])> {
+pub(crate) fn lines(bytes: &[u8]) -> impl Iterator<Item = (u64, &[u8])> {
     bytes.split_inclusive(|&byte| byte == b'\n').map_while(|line| Some((number_of(line)?, line)))
 }
 
 /// In order, each with its first number.
-fn files(folder: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
+pub(crate) fn files(folder: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
     let numbered =
         |entry: fs::DirEntry| Some((entry.file_name().to_str()?.strip_suffix(".jsonl")?.parse().ok()?, entry.path()));
     let mut files = Vec::from_iter(fs::read_dir(folder)?.flatten().filter_map(numbered));
@@ -76,6 +77,20 @@ impl Archive {
             fs::remove_file(path)?;
         }
         Ok(Self { folder, open: None, complete_up_to: 0 })
+    }
+
+    /// False if some have left the state that this archive lacks.
+    pub fn catch_up(&mut self, backlog: &Backlog) -> io::Result<bool> {
+        while backlog.forgotten() <= self.complete_up_to && backlog.after(self.complete_up_to).len() > 0 {
+            let (mut records, mut text) = (backlog.after(self.complete_up_to), String::new());
+            while text.len() < FILE_BYTES / 4
+                && let Some((number, record)) = records.next()
+            {
+                text += &format!("{}\n", record.to_json(*number));
+            }
+            self.append(text.as_bytes())?;
+        }
+        Ok(backlog.forgotten() <= self.complete_up_to)
     }
 
     /// Those that it has already are passed over. It returns once the rest are on disk.

@@ -12,7 +12,7 @@ use tokio::task::spawn_blocking;
 
 use crate::{
     Consensus, Failure, Member,
-    archive::{self, Archive, FILE_BYTES},
+    archive::{self, Archive},
     peer::PeerClient,
     records::RaftId,
 };
@@ -61,19 +61,7 @@ impl Consensus {
     /// False if some have left the state that this replica lacks.
     async fn write_own_records(&self) -> io::Result<bool> {
         let backlog = self.state().accounting().clone();
-        self.with_archive(move |archive| {
-            while backlog.forgotten() <= archive.complete_up_to && backlog.after(archive.complete_up_to).len() > 0 {
-                let (mut records, mut text) = (backlog.after(archive.complete_up_to), String::new());
-                while text.len() < FILE_BYTES / 4
-                    && let Some((number, record)) = records.next()
-                {
-                    text += &format!("{}\n", record.to_json(*number));
-                }
-                archive.append(text.as_bytes())?;
-            }
-            Ok(backlog.forgotten() <= archive.complete_up_to)
-        })
-        .await
+        self.with_archive(move |archive| archive.catch_up(&backlog)).await
     }
 
     /// Returns whether it got any further.

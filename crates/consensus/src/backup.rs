@@ -3,14 +3,22 @@
 //! A backup has the format of a replica's snapshot. A restore makes a new Raft group of one, whose history is that
 //! snapshot, so the other replicas join it as they would any leader that has compacted its log.
 
-use std::{collections::BTreeSet, fs::File, path::Path, time::SystemTime};
+use std::{
+    collections::BTreeSet,
+    fs::{self, File},
+    io,
+    path::Path,
+    time::SystemTime,
+};
 
-use slotwise_model::{ReplicaName, Span, Timestamp};
+use serde::Deserialize;
+use slotwise_model::{AttemptId, JobId, ReplicaName, Span, Timestamp};
 use slotwise_state::{Author, Command, Entry, State};
 
 use crate::{
     Failure, Member,
     apply::apply,
+    archive::{self, Archive},
     folder::claim_folder,
     formats::SNAPSHOT,
     log, machine,
@@ -52,7 +60,13 @@ pub fn salvage(folder: &Path) -> Result<State, Failure> {
 }
 
 /// Makes `folder` that of the one replica of a new epoch, and returns the state that it begins with.
-pub fn restore(mut state: State, folder: &Path, name: ReplicaName, suspends_access: bool) -> Result<State, Failure> {
+pub fn restore(
+    mut state: State,
+    folder: &Path,
+    name: ReplicaName,
+    suspends_access: bool,
+    old_accounting: Option<&Path>,
+) -> Result<State, Failure> {
     let _lock = claim_folder(folder)?;
     if [log::FILE, machine::FILE].iter().any(|file| folder.join(file).exists()) {
         return Err(Failure::NotEmpty(folder.into()));
@@ -67,6 +81,12 @@ pub fn restore(mut state: State, folder: &Path, name: ReplicaName, suspends_acce
         command: Command::Restore { backup_at, suspends_access },
     });
     restored.expect("a restore is never refused");
+    if let Some(old) = old_accounting {
+        inherit_accounting(&mut state, old, folder).map_err(|cause| Failure::NoBackup {
+            path: old.into(),
+            cause: format!("{cause}; give the `accounting` folder of one of the lost replicas"),
+        })?;
+    }
 
     let id = getrandom::u64().map_err(|cause| Failure::unwritable(folder, cause))?;
     let start = Some(LogId { term: 1, leader: id, index: 1 });
@@ -81,4 +101,34 @@ pub fn restore(mut state: State, folder: &Path, name: ReplicaName, suspends_acce
     let header = Header { id, name, vote, committed: start, purged: start };
     log::create(&folder.join(log::FILE), &header).map_err(|cause| Failure::unwritable(folder, cause))?;
     Ok(state)
+}
+
+/// The records that were made after the backup are in no state, so all are left in the files for other replicas to copy.
+fn inherit_accounting(state: &mut State, old: &Path, folder: &Path) -> io::Result<()> {
+    #[derive(Deserialize)]
+    struct Ended {
+        job: JobId,
+        attempt: u32,
+        started_at: Timestamp,
+        at: Timestamp,
+        state: String,
+    }
+    let (files, new) = (archive::files(old)?, folder.join(archive::FOLDER));
+    if files.is_empty() {
+        return Err(io::Error::other("it has no records"));
+    }
+    let mut archive = Archive::open(new)?;
+    for (_, path) in files {
+        let records = fs::read(path)?;
+        archive.append(&records)?;
+        for ended in archive::lines(&records).filter_map(|(_, line)| serde_json::from_slice::<Ended>(line).ok()) {
+            let id = AttemptId { job: ended.job, number: ended.attempt };
+            state.end_as_accounted(id, ended.started_at, ended.at, ended.state == "succeeded");
+        }
+    }
+    // The old replica may have lagged behind the backup.
+    archive.complete_up_to = archive.complete_up_to.max(state.accounting().forgotten());
+    archive.catch_up(state.accounting())?;
+    let command = Command::Archived { up_to: archive.complete_up_to };
+    state.apply(&Entry { at: state.now(), author: Author::Scheduler, command }).map(drop).map_err(io::Error::other)
 }

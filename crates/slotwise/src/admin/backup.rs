@@ -45,17 +45,23 @@ pub struct RestoreArgs {
     /// Let the backup's tokens and logins work at once, even those that have been revoked since
     #[arg(long)]
     keep_access: bool,
+    /// The `accounting` folder of one of the lost replicas, whose records are then kept
+    #[arg(long, value_name = "FOLDER")]
+    accounting: Option<PathBuf>,
 }
 
-pub fn restore(RestoreArgs { file, name, dir, keep_access }: RestoreArgs) -> anyhow::Result<()> {
+pub fn restore(RestoreArgs { file, name, dir, keep_access, accounting }: RestoreArgs) -> anyhow::Result<()> {
     let old = backup::read(&file)?;
     let as_of = old.now();
-    let state = backup::restore(old, &dir, name.clone(), !keep_access)?;
+    let state = backup::restore(old, &dir, name.clone(), !keep_access, accounting.as_deref())?;
     eprintln!("Restored the control plane as of {as_of}, in epoch {}.", state.epoch());
     eprintln!("With every old replica stopped, start `slotwise server --name {name} --dir {} …`,", dir.display());
     eprintln!("and then the others with empty folders. Running jobs are adopted as their nodes are heard.");
     eprintln!("Jobs that may have run since the backup are held: see `slotwise jobs --held`.");
-    eprintln!("To keep the accounting records, first copy an old replica's `accounting` folder into each new one.");
+    if accounting.is_none() {
+        eprintln!("Older accounting records are left out. If an old replica's folder still has them, remove the new");
+        eprintln!("folder and restore again with --accounting.");
+    }
     if !keep_access {
         eprintln!("No token or login works yet, since some may have been revoked after the backup. Get a token with");
         eprintln!("`slotwise token recover`, revoke and disable again, and run `slotwise token resume`.");

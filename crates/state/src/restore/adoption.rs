@@ -54,6 +54,18 @@ impl State {
         Ok(Outcome::Done)
     }
 
+    /// For a state that has just been restored: the lost control plane saw this attempt end, and accounted for it.
+    pub fn end_as_accounted(&mut self, id: AttemptId, started_at: Timestamp, at: Timestamp, has_succeeded: bool) {
+        let is_open = |attempt: &&Attempt| attempt.started_at == started_at && attempt.ended_at.is_none();
+        let Some(attempt) = self.attempt(id).filter(is_open).cloned() else { return };
+        let (accounted, exit) = (self.accounting.clone(), if has_succeeded { Exit::SUCCESS } else { Exit::Unrecorded });
+        for rank in &attempt.ranks {
+            self.record_exit(&rank.block.node, id, &exit, self.now.since(at));
+        }
+        self.settle_queue();
+        self.accounting = accounted;
+    }
+
     /// What is not adopted is stopped: an attempt that a later one has replaced, or whose job has ended.
     fn adopt_attempt(&mut self, node: &NodeName, OrphanedAttempt { attempt: id, launch, age }: &OrphanedAttempt) {
         let (id, offered) = (*id, self.nodes[node].spec.resources());
