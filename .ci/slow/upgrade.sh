@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # A busy control plane of the last release is upgraded by the manual's steps, under that release's command line. No job
-# restarts, nothing stored is lost, and writes pause for at most 5 s.
+# restarts, nothing stored is lost, and writes pause for at most 5 s. The first two also hold while processes are killed.
 set -euo pipefail
 
 released=75c84e57420d84897c123c15814871e15b671e43
@@ -12,4 +12,4 @@ if [[ ! -x $folder/slotwise ]]; then
     mv "$folder/source/target/debug/slotwise" "$folder/slotwise"
     rm -r "$folder/source"
 fi
-python3 tests/upgrade/rolling.py "$folder/slotwise" "$SLOTWISE"
+python3 tests/upgrade/rolling.py "$folder/slotwise" "$SLOTWISE" 100

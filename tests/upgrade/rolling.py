@@ -1,11 +1,13 @@
-"""Upgrades a busy control plane as docs/operations.md says, with the leader first, second and last.
+"""Upgrades a busy control plane as docs/operations.md says, with the leader first, second and last. Then it does so
+again, while replicas and agents are killed and paused, until there have been FAULTS of those.
 
-rolling.py RELEASED_BINARY NEW_BINARY
+rolling.py RELEASED_BINARY NEW_BINARY FAULTS
 """
 
 import itertools
 import json
 import os
+import random
 import shutil
 import signal
 import subprocess
@@ -42,6 +44,7 @@ class Site:
         self.folder, self.released, self.ip = folder, released, ip
         self.environment = os.environ | {"SLOTWISE_CONFIG": str(folder / "client.toml")}
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
+        self.calm = threading.RLock()
 
     def address(self, replica: str, rpc: bool = False) -> str:
         return f"{self.ip}:{7400 + 10 * REPLICAS.index(replica) + rpc}"
@@ -57,12 +60,16 @@ class Site:
         return json.loads(self.run(f"{words} --json"))
 
     def start(self, name: str, binary: str) -> None:
-        if name in self.processes:
-            self.processes[name].terminate()
-            self.processes[name].wait()
-        own = self.folder / f"{name}.bin"
-        own.unlink(missing_ok=True)
-        own.symlink_to(binary)
+        with self.calm:
+            if name in self.processes:
+                self.processes[name].terminate()
+                self.processes[name].wait()
+            own = self.folder / f"{name}.bin"
+            own.unlink(missing_ok=True)
+            own.symlink_to(binary)
+            self.spawn(name)
+
+    def spawn(self, name: str) -> None:
         if name in REPLICAS:
             peers = ",".join(f"{peer}={self.address(peer, rpc=True)}" for peer in REPLICAS)
             flags = f"server --api {self.address(name)} --rpc {self.address(name, rpc=True)} --peer {peers}"
@@ -72,7 +79,7 @@ class Site:
             flags = f"agent --replica {replicas} --address {self.ip} --simulated-gpus 8 --cpus 64 --memory 512G"
             flags += f" --single-user --login-socket {name}.sock"
         with (self.folder / f"{name}.log").open("a") as log:
-            command = [str(own), *flags.split(), "--with-parent", "--name", name, "--dir", name]
+            command = [str(self.folder / f"{name}.bin"), *flags.split(), "--with-parent", "--name", name, "--dir", name]
             self.processes[name] = subprocess.Popen(command, cwd=self.folder, env=self.environment, stderr=log)
 
     def is_ready(self, replica: str) -> bool:
@@ -122,6 +129,31 @@ class Writer(threading.Thread):
         until("writes are acknowledged", lambda: len(self.acknowledged) >= count + 10)
 
 
+class Faults(threading.Thread):
+    """Kills or pauses one replica or agent after another. It outlives what it restarts, which goes with this thread."""
+
+    def __init__(self, site: Site, seed: int) -> None:
+        super().__init__(daemon=True)
+        self.site, self.random, self.count = site, random.Random(seed), 0
+        self.healed, self.done = threading.Event(), threading.Event()
+
+    def run(self) -> None:
+        while not self.healed.wait(self.random.uniform(0.2, 1.5)):
+            name, lasts = self.random.choice(REPLICAS + NODES), self.random.uniform(0, 1)
+            with self.site.calm:
+                process, self.count = self.site.processes[name], self.count + 1
+                if self.random.random() < 0.5:
+                    process.kill()
+                    process.wait()
+                    time.sleep(lasts)
+                    self.site.spawn(name)
+                else:
+                    process.send_signal(signal.SIGSTOP)
+                    time.sleep(lasts)
+                    process.send_signal(signal.SIGCONT)
+        self.done.wait()
+
+
 def stored(site: Site) -> dict[str, Any]:
     """What only an operator's command changes."""
     return {
@@ -156,19 +188,8 @@ def set_up(site: Site) -> tuple[str, str, str]:
     return gang, array, terminal
 
 
-def upgrade(site: Site, new: str, leaders_turn: int) -> float:
-    gang, array, terminal = set_up(site)
-    before, audit, pids, writer = stored(site), site.json("audit"), site.starts(), Writer(site)
-    writer.start()
-    order = sorted(REPLICAS, key=lambda name: name == site.json("status")["leader"])
-    order.insert(leaders_turn, order.pop())
-    for name in order:
-        writer.write_some()
-        site.start(name, new)
-        until(f"{name} is ready", lambda: site.is_ready(name))  # noqa: B023
-
-    # Every call that an agent or a command line of the release makes to a new replica.
-    writer.write_some()
+def call_as_released(site: Site, terminal: str) -> None:
+    """Every call that an agent or a command line of the release makes to a new replica."""
     assert site.run("run --budget vision -- echo through an old agent") == "through an old agent"
     site.type_at(terminal, 1, "old\n")
     site.run("login --socket gpu1.sock", config="login.toml")
@@ -176,11 +197,33 @@ def upgrade(site: Site, new: str, leaders_turn: int) -> float:
     site.start("late", site.released)
     until("an old agent has joined", lambda: site.json("status")["nodes_ready"] == 3)
 
+
+def upgrade(site: Site, new: str, leaders_turn: int, faults: Faults | None) -> float:
+    gang, array, terminal = set_up(site)
+    before, audit, pids, writer = stored(site), site.json("audit"), site.starts(), Writer(site)
+    writer.start()
+    order = sorted(REPLICAS, key=lambda name: name == site.json("status")["leader"])
+    order.insert(leaders_turn, order.pop())
+    if faults:
+        faults.start()
+    for name in order:
+        writer.write_some()
+        site.start(name, new)
+        until(f"{name} is ready", lambda: site.is_ready(name))  # noqa: B023
+
+    writer.write_some()
+    with site.calm:
+        site.run("run --budget vision --on-nodes gpu1 -- true")
+        call_as_released(site, terminal)
+
     for name in [*NODES, "spare", "late"]:
         site.start(name, new)
     version = site.run("--version", binary=new).split()[-1]
     until("the agents are upgraded", lambda: {node["version"] for node in site.json("nodes")} == {version})
     writer.write_some()
+    if faults:
+        faults.healed.set()
+        writer.write_some()
     assert writer.is_alive()
     writer.done.set()
     writer.join()
@@ -202,20 +245,34 @@ def upgrade(site: Site, new: str, leaders_turn: int) -> float:
     return max(later - earlier for earlier, later in itertools.pairwise(times))
 
 
-def main(released: str, new: str) -> None:
-    for turn, place in enumerate(["first", "second", "last"]):
-        folder = Path(tempfile.mkdtemp()).resolve()
-        site = Site(folder, released, f"127.74.{os.getpid() % 250}.{2 + turn}")
-        try:
-            pause = upgrade(site, new, turn)
-        except BaseException:
-            print(f"The logs are in {folder}", file=sys.stderr)
-            raise
-        finally:
+def on_new_site(released: str, new: str, number: int, has_faults: bool) -> tuple[float, int]:
+    """Returns the longest time between two writes, and the number of faults."""
+    folder = Path(tempfile.mkdtemp()).resolve()
+    site = Site(folder, released, f"127.74.{os.getpid() % 250}.{2 + number % 250}")
+    faults = Faults(site, seed=number)
+    try:
+        pause = upgrade(site, new, number % 3, faults if has_faults else None)
+    except BaseException:
+        print(f"The logs are in {folder}", file=sys.stderr)
+        raise
+    finally:
+        faults.healed.set()
+        with site.calm:
             site.stop()
-        shutil.rmtree(folder, ignore_errors=True)
+        faults.done.set()
+    shutil.rmtree(folder, ignore_errors=True)
+    return pause, faults.count
+
+
+def main(released: str, new: str, faults_wanted: str) -> None:
+    for turn, place in enumerate(["first", "second", "last"]):
+        pause, _ = on_new_site(released, new, turn, has_faults=False)
         print(f"With the leader {place}, the longest time between two writes was {pause:.2f} s", flush=True)
         assert pause <= PAUSE_MAX_S
+    counts: list[int] = []
+    while sum(counts) < int(faults_wanted):
+        counts.append(on_new_site(released, new, 3 + len(counts), has_faults=True)[1])
+    print(f"{len(counts)} more upgrades came through {sum(counts)} faults")
 
 
 if __name__ == "__main__":
