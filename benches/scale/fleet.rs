@@ -88,7 +88,12 @@ pub async fn run(nodes: usize) -> Figures {
     let began = Instant::now();
     rig.kill_a_node();
     until("its death is noticed", async || rig.status().await.nodes_ready < nodes).await;
-    figures.push(("s until a dead node is noticed", began.elapsed().as_secs_f64()));
+    figures.push(("s until a killed agent is noticed", began.elapsed().as_secs_f64()));
+    let began = Instant::now();
+    rig.cut_a_nodes_power();
+    until("its silence is noticed", async || rig.status().await.nodes_ready < nodes - 1).await;
+    figures.push(("s until a power cut is noticed", began.elapsed().as_secs_f64()));
+    rig.kill_a_node();
     figures
 }
 

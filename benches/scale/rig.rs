@@ -4,18 +4,20 @@ use std::{
     collections::BTreeMap,
     fs,
     io::{BufRead, BufReader},
-    os::unix::fs::MetadataExt,
+    os::unix::fs::{FileTypeExt, MetadataExt},
     process::{Child, Command, Stdio},
     sync::{Arc, Mutex},
     time::{Duration, Instant, SystemTime},
 };
 
 use futures::{StreamExt, stream};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, Signal, kill_process, pidfd_getfd, pidfd_open};
 use serde_json::{Value, json};
 use slotwise_api as api;
 use slotwise_client::{Client, Config, new_key};
 use slotwise_model::JobId;
 use slotwise_state::testing::parse;
+use socket2::{SockFilter, SockRef};
 
 use crate::{
     flood,
@@ -54,8 +56,8 @@ impl Rig {
     /// Returns once they all take work.
     pub async fn add_swarm(&mut self, nodes: usize) {
         let (token, [_, leader]) = (self.plane.run("node token"), self.plane.leaders_addresses());
-        // The last node has a process of its own, so that it can die alone.
-        let firsts = Vec::from_iter((0..nodes - 1).step_by(NODES_A_PROCESS).chain([nodes - 1, nodes]));
+        // The last two nodes have a process each, so that they can die alone.
+        let firsts = Vec::from_iter((0..nodes - 2).step_by(NODES_A_PROCESS).chain(nodes - 2..=nodes));
         for range in firsts.windows(2) {
             let mut command = Command::new(std::env::current_exe().unwrap());
             command.args([swarm::ARGUMENT, &range[0].to_string(), &range[1].to_string()]);
@@ -84,7 +86,24 @@ impl Rig {
     }
 
     pub fn kill_a_node(&mut self) {
-        self.swarms.last_mut().unwrap().kill().unwrap();
+        let mut node = self.swarms.pop().unwrap();
+        node.kill().unwrap();
+        node.wait().unwrap();
+    }
+
+    /// It closes no connection, and its sockets drop all that comes, so that not even its kernel answers.
+    pub fn cut_a_nodes_power(&self) {
+        const RETURN: u16 = 6;
+        let pid = Pid::from_child(self.swarms.last().unwrap());
+        kill_process(pid, Signal::STOP).unwrap();
+        let process = pidfd_open(pid, PidfdFlags::empty()).unwrap();
+        for entry in fs::read_dir(format!("/proc/{}/fd", pid.as_raw_pid())).unwrap().flatten() {
+            if fs::metadata(entry.path()).unwrap().file_type().is_socket() {
+                let number = parse(entry.file_name().to_str().unwrap());
+                let socket = pidfd_getfd(&process, number, PidfdGetfdFlags::empty()).unwrap();
+                SockRef::from(&socket).attach_filter(&[SockFilter::new(RETURN, 0, 0, 0)]).unwrap();
+            }
+        }
     }
 
     /// Named `user-0` and so on.
