@@ -115,7 +115,8 @@ impl Program {
         // The links in the job's own `bin` would lead nowhere.
         let wrappers = attempt.path().join("container-bin");
         job_folder::make_public(&wrappers)?;
-        for name in job_folder::names(intent).filter(|name| !wrappers.join(name).exists()) {
+        let names = intent.aliases.iter().map(String::as_str).chain(["slotwise"]);
+        for name in names.filter(|name| !wrappers.join(name).exists()) {
             let alias = if name == "slotwise" { "" } else { name };
             fs::write(wrappers.join(name), format!("#!/bin/sh\nexec {} {alias} \"$@\"\n", command.join(" ")))?;
             fs::set_permissions(wrappers.join(name), Permissions::from_mode(0o755))?;

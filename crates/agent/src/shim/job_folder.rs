@@ -71,11 +71,6 @@ pub(crate) fn redirect(attempt: &AttemptFolder, directory: &Directory) -> io::Re
     fs::rename(draft, file)
 }
 
-/// Of what is in `bin`.
-pub(crate) fn names(intent: &Intent) -> impl Iterator<Item = &str> {
-    intent.aliases.iter().map(String::as_str).chain(["slotwise"])
-}
-
 /// Whatever the agent's umask.
 pub(crate) fn make_public(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
