@@ -50,7 +50,7 @@ type Jobs = OrdMap<JobId, Arc<Job>>;
 /// The jobs of a group wait for the same reason, but for the few of which the plan knows more.
 #[derive(Debug)]
 pub(crate) struct Found {
-    by_group: BTreeMap<(Terms, Shape, UserName), Waiting>,
+    by_group: BTreeMap<(Terms, Arc<Shape>, UserName), Waiting>,
     by_job: BTreeMap<JobId, Waiting>,
     paused: Option<Waiting>,
     standings: Standings,
@@ -84,9 +84,9 @@ impl Found {
                 .get(&id)
                 .filter(|job| inputs.state.pending().contains(&id) && job.may_run_in(inputs.cluster))?;
             let terms = Terms::of(job, next_attempt(job).number, inputs, &self.standings);
-            self.paused
-                .as_ref()
-                .or_else(|| self.by_group.get(&(terms, inputs.state.shape_of(job).into_owned(), job.owner.clone())))
+            self.paused.as_ref().or_else(|| {
+                self.by_group.get(&(terms, inputs.state.shape_of(job).into_owned().into(), job.owner.clone()))
+            })
         })
     }
 

@@ -5,9 +5,10 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Bound::{Excluded, Unbounded},
+    sync::Arc,
 };
 
-use slotwise_model::{JobId, Timestamp, UserName};
+use slotwise_model::{JobId, Shape, Timestamp, UserName};
 use slotwise_state::Standings;
 
 use crate::{
@@ -30,15 +31,17 @@ pub struct GroupHead<'a> {
     behind: &'a BTreeSet<QueueEntry>,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Default)]
 pub struct Groups {
     groups: BTreeMap<JobKind, Group>,
     places: BTreeMap<JobId, (JobKind, QueueEntry)>,
     user_numbers: BTreeMap<UserName, usize>,
+    /// Of the groups.
+    shapes: BTreeSet<Arc<Shape>>,
 }
 
 /// Every pass reads the first job of every group, so that one is kept at hand.
-#[derive(Debug, Clone)]
+#[derive(Debug)]
 struct Group {
     first: QueueEntry,
     behind: BTreeSet<QueueEntry>,
@@ -87,7 +90,7 @@ impl Groups {
         let unused = self.user_numbers.len();
         let user_number = *self.user_numbers.entry(job.owner.clone()).or_insert(unused);
         let terms = Terms::of(job, next_attempt(job).number, inputs, standings);
-        let kind = JobKind::of(job, state.shape_of(job).into_owned(), terms, user_number);
+        let kind = JobKind::of(job, self.shared(&state.shape_of(job)), terms, user_number);
         let entry = QueueEntry { since: job.queued_at, job: id };
         self.places.insert(id, (kind.clone(), entry));
         let group = self.groups.entry(kind).or_insert(Group { first: entry, behind: BTreeSet::new() });
@@ -95,6 +98,14 @@ impl Groups {
             group.behind.insert(group.first.max(entry));
             group.first = group.first.min(entry);
         }
+    }
+
+    fn shared(&mut self, shape: &Shape) -> Arc<Shape> {
+        self.shapes.get(shape).cloned().unwrap_or_else(|| {
+            let new = Arc::new(shape.clone());
+            self.shapes.insert(new.clone());
+            new
+        })
     }
 
     fn remove(&mut self, job: JobId) {
@@ -105,6 +116,10 @@ impl Groups {
                 Some(next) => group.first = next,
                 None => drop(self.groups.remove(&kind)),
             }
+        }
+        // The set's own, and this one.
+        if Arc::strong_count(&kind.shape) == 2 {
+            self.shapes.remove(&kind.shape);
         }
     }
 }

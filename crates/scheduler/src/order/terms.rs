@@ -1,5 +1,7 @@
 //! What the policy needs to know of a waiting job.
 
+use std::sync::Arc;
+
 use slotwise_model::{AttemptId, Priority, Shape, Span, UserName};
 use slotwise_state::{Job, Standings};
 
@@ -37,7 +39,8 @@ pub struct JobKind {
     /// Stands for `user` within one line, and is quicker to compare.
     pub user_number: usize,
     pub terms: Terms,
-    pub shape: Shape,
+    /// Equal ones of a line are shared, and so are equal at a glance.
+    pub shape: Arc<Shape>,
     pub user: UserName,
 }
 
@@ -109,7 +112,7 @@ impl Terms {
 }
 
 impl JobKind {
-    pub fn of(job: &Job, shape: Shape, terms: Terms, user_number: usize) -> Self {
+    pub fn of(job: &Job, shape: Arc<Shape>, terms: Terms, user_number: usize) -> Self {
         let Terms { budget, scavenges, .. } = terms;
         let points = points::for_priority(terms.priority) + terms.brevity;
         let class = Class { budget, scavenges, points, debug_gpus: terms.debug.then_some(shape.gpus) };

@@ -101,7 +101,7 @@ impl<'a> Pass<'a> {
     /// Whether not even a service's right to preempt would find it a block that it may be protected on.
     fn is_barred(&self, kind: &JobKind, entry: QueueEntry) -> bool {
         let allowance = self.headroom.allowance(self.draft.inputs.now, self.lent_until(kind));
-        let (shape, now_within) = (&Shape { nodes: 1, ..kind.shape.clone() }, Some(&allowance));
+        let (shape, now_within) = (&Shape { nodes: 1, ..Shape::clone(&kind.shape) }, Some(&allowance));
         Request { shape, right: PreemptionRight::Service, now_within, ..self.request(kind, entry) }
             .best(&self.draft)
             .is_none()
@@ -117,11 +117,11 @@ impl<'a> Candidate<'a> {
     fn rule_out(&mut self, failed: &JobKind) {
         let is_alike = |GroupHead { kind, .. }| {
             let (ours, theirs) = (failed.terms, kind.terms);
-            kind.shape == failed.shape
-                && theirs.is_free() == ours.is_free()
+            theirs.is_free() == ours.is_free()
                 && theirs.firm() >= ours.firm()
                 && theirs.firm_against_jobs() >= ours.firm_against_jobs()
                 && theirs.grace >= ours.grace
+                && kind.shape == failed.shape
         };
         self.common.retain(|&group| {
             let goes = self.queue.get(group).is_none_or(is_alike);

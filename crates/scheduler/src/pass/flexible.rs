@@ -20,7 +20,7 @@ impl Pass<'_> {
         let most = self.nodes_allowed(job, kind.terms.nodes_max, 0);
         let allowance = self.headroom.allowance(self.draft.inputs.now, self.lent_until(kind));
         let fit = |nodes| {
-            let shape = &Shape { nodes, ..kind.shape.clone() };
+            let shape = &Shape { nodes, ..Shape::clone(&kind.shape) };
             let request = Request {
                 shape,
                 right: PreemptionRight::None,
@@ -30,7 +30,7 @@ impl Pass<'_> {
             allowance.might_cover(shape.total_gpus()).then(|| request.best(&self.draft))?
         };
         let (nodes, fit) = largest(least + 1, most, fit)?;
-        Some((JobKind { shape: Shape { nodes, ..kind.shape.clone() }, ..kind.clone() }, fit))
+        Some((JobKind { shape: Shape { nodes, ..Shape::clone(&kind.shape) }.into(), ..kind.clone() }, fit))
     }
 
     /// After every waiting job has had its turn. One gang at a time, since two would count on the same nodes.
@@ -60,16 +60,16 @@ impl Pass<'_> {
             allocations.map(move |allocation| (index, allocation.resources.gpus))
         });
         let own: Vec<_> = own.collect();
-        let mut kind = JobKind::of(job, job.spec.shape.clone(), gang.terms, 0);
-        kind.shape.gpu_types = self.draft.hosts[own[0].0].node.spec.gpu_type.iter().cloned().collect();
-        let mut choice = kind.shape.choice.as_deref().cloned().unwrap_or_default();
+        let gpu_types = self.draft.hosts[own[0].0].node.spec.gpu_type.iter().cloned().collect();
+        let mut choice = job.spec.shape.choice.as_deref().cloned().unwrap_or_default();
         choice.except.extend(own.iter().map(|&(host, _)| self.draft.hosts[host].node.name.clone()));
-        kind.shape.choice = Some(choice.into());
+        let elsewhere = Shape { gpu_types, choice: Some(choice.into()), ..job.spec.shape.clone() };
+        let kind = JobKind::of(job, elsewhere.into(), gang.terms, 0);
 
         let allowance = self.headroom.allowance(now, self.lent_until(&kind));
         let fit = |nodes| {
             let (shape, entry) =
-                (&Shape { nodes, ..kind.shape.clone() }, QueueEntry { since: Timestamp::NEVER, job: JobId(0) });
+                (&Shape { nodes, ..Shape::clone(&kind.shape) }, QueueEntry { since: Timestamp::NEVER, job: JobId(0) });
             let request = Request {
                 shape,
                 right: PreemptionRight::None,
