@@ -45,5 +45,7 @@ fn note(folder: &AttemptFolder, processes: Vec<Process>) {
     let before = folder.reading(Meter::Processes);
     let (cpu_time, peak_memory) =
         (cpu_time.max(before.cpu_time), Memory(bytes.div_ceil(1 << 20)).max(before.peak_memory));
-    folder.note_reading(Meter::Processes, Consumption { cpu_time, peak_memory, ..before });
+    if (cpu_time, peak_memory) != (before.cpu_time, before.peak_memory) {
+        folder.note_reading(Meter::Processes, Consumption { cpu_time, peak_memory, ..before });
+    }
 }
