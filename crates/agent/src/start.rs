@@ -115,7 +115,14 @@ async fn work(settings: Settings) -> Result<Infallible, AgentError> {
         let monitor = move |_: &Tree| GpuMonitor::new(index, gpus.clone(), gpu_access.clone(), node.clone());
         actors.push(tree.spawn(format!("gpu {index}"), mailbox, monitor));
     }
-    let checker = CheckerHandles { name: name.clone(), config: config.clone(), gpus, gpu_access, node: node.clone() };
+    let checker = CheckerHandles {
+        name: name.clone(),
+        config: config.clone(),
+        outputs: folder.outputs(),
+        gpus,
+        gpu_access,
+        node: node.clone(),
+    };
     actors.push(tree.spawn("health-checker", &handles.checker, move |_| HealthChecker::new(checker.clone())));
     let outputs =
         OutputFiles { node: name.clone(), folder: folder.clone(), run_as: config.run_as, turns: Arc::default() };

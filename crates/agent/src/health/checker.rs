@@ -1,7 +1,7 @@
-//! The actor that runs the operator's health check on a timer, and the repair hook and the burn-in when it is told to.
+//! The actor that checks the node on a timer, and runs the repair hook and the burn-in when it is told to.
 
 use std::{
-    path::Path,
+    path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -12,7 +12,7 @@ use slotwise_model::{NodeName, Repair};
 use tokio::sync::RwLock;
 
 use crate::{
-    NodeConfig,
+    NodeConfig, disk,
     gpu::{device::Gpus, monitor::PROBE_TIMEOUT},
     health::{infiniband, journal::INTERRUPTED},
     node::message::ToNode,
@@ -52,6 +52,8 @@ impl Message for ToChecker {
 pub(crate) struct CheckerHandles {
     pub name: NodeName,
     pub config: NodeConfig,
+    /// The folder of the output that the agent keeps.
+    pub outputs: PathBuf,
     pub gpus: Arc<dyn Gpus>,
     /// Probes share this. A repair has it alone, since a GPU cannot be reset while it is open.
     pub gpu_access: Arc<RwLock<()>>,
@@ -74,7 +76,7 @@ impl HealthChecker {
     }
 
     async fn check(&self) {
-        let CheckerHandles { name, config, node, .. } = &self.handles;
+        let CheckerHandles { name, config, outputs, node, .. } = &self.handles;
         let failure = match &config.check {
             Some(check) => hooks::run(check, &[("SLOTWISE_NODE", name.to_string())], config.script_timeout).await.err(),
             None => None,
@@ -82,12 +84,12 @@ impl HealthChecker {
         node.send(ToNode::Checked {
             period: self.period,
             ports: infiniband::read_ports(infiniband::ADAPTERS.as_ref()),
-            failure,
+            failure: failure.or_else(|| disk::why_full(outputs)),
         });
     }
 
     async fn repair(&self, hook: &Path, repair: &Repair) {
-        let CheckerHandles { name, config, gpus, gpu_access, node } = &self.handles;
+        let CheckerHandles { name, config, gpus, gpu_access, node, .. } = &self.handles;
         let (_alone, releasing) = (gpu_access.write().await, gpus.clone());
         // A driver that hangs is all the more in need of the hook.
         Watchdog::new(PROBE_TIMEOUT).call(move || releasing.release()).await;
