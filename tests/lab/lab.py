@@ -148,11 +148,12 @@ def broken_nodes(site: Cluster) -> str:
     assert "on gpu2, the disk of /var/lib/slotwise/agent" in site.attempt("doctor").stdout
     site.store.write(f"{HOME}/go", "")
     site.run("wait", busy, sweep)
-    # One is drained, and its reboot brings the mount back. The other makes too many faults at once, and waits for us.
-    until("the mount is back", lambda: site.nodes[0].attempt("test -s /var/repairs; mountpoint /home").returncode == 0)
     again = sum(job["attempt"] - 1 for job in site.json("jobs --all") if str(job["array"]) == sweep)
-    site.nodes[1].run("rm /filler")
-    site.attempt("undrain gpu2")
+    # Whichever failed first is drained and rebooted. The other makes too many faults at once, and waits for us.
+    assert "too many nodes have faults" in site.run("status")
+    until("the mount is back", lambda: site.nodes[0].attempt("mountpoint /home || mount /home").returncode == 0)
+    until("the disk has room", lambda: site.nodes[1].attempt("rm -f /filler; sync").returncode == 0)
+    site.run("undrain gpu1 gpu2")
     return f"all 200 tasks succeeded, after {again} starts that failed and cost nothing"
 
 
