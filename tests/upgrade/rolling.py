@@ -213,7 +213,8 @@ def upgrade(site: Site, new: str, leaders_turn: int, faults: Faults | None) -> f
 
     writer.write_some()
     with site.calm:
-        site.run("run --budget vision --on-nodes gpu1 -- true")
+        # Both nodes are then back from any fault.
+        site.run("run --budget vision --nodes 2 -- true")
         call_as_released(site, terminal)
 
     for name in [*NODES, "spare", "late"]:
