@@ -20,6 +20,7 @@ mod jobs;
 mod leases;
 mod leavers;
 mod limits;
+mod lost_answers;
 mod moves;
 mod operations;
 mod plane;

@@ -157,7 +157,10 @@ impl Failover {
             self.await_other_leader(target).await
         };
         let answer = tokio::select! {
-            () = second_opinion => return Next::Repeat,
+            () = second_opinion => {
+                call.may_have_arrived = true;
+                return Next::Repeat;
+            }
             answer = timeout_at(call.deadline + LONG_POLL, exchange) => answer,
         };
         match answer {
@@ -175,7 +178,10 @@ impl Failover {
                 call.last_failure = format!("{target}: {}", anyhow::Error::new(error).root_cause());
                 Next::FindLeader
             }
-            Err(_) => Next::FindLeader,
+            Err(_) => {
+                call.may_have_arrived = true;
+                Next::FindLeader
+            }
         }
     }
 
@@ -194,6 +200,7 @@ impl Failover {
                 Next::Repeat
             }
             StatusCode::TEMPORARY_REDIRECT | StatusCode::SERVICE_UNAVAILABLE => {
+                call.may_have_arrived |= status == StatusCode::SERVICE_UNAVAILABLE;
                 call.last_failure = format!("{target} is up, but does not lead");
                 Next::FindLeader
             }
