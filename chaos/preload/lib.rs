@@ -6,6 +6,7 @@
 //! | --- | --- |
 //! | `clock-PID` | the time of day is this many seconds ahead |
 //! | `errno-PID` | flushing a file to disk fails with this error |
+//! | `stall-PID` | flushing a file to disk waits until this time of day, in milliseconds since 1970 |
 //! | `die-PID` | SIGKILL at this step from now; each new folder, flush and spawn is two steps, one before it and one after |
 
 #![allow(unsafe_code, reason = "it stands between a process and libc")]
@@ -17,6 +18,7 @@ use std::{
         OnceLock,
         atomic::{AtomicI64, Ordering},
     },
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 const CLOCK_REALTIME: c_int = 0;
@@ -62,6 +64,9 @@ fn flush(name: &CStr, file: c_int) -> c_int {
     if let Some(errno) = fault("errno") {
         unsafe { *__errno_location() = errno as c_int };
         return -1;
+    }
+    if let Some(until) = fault("stall").map(|millis| UNIX_EPOCH + Duration::from_millis(millis as u64)) {
+        std::thread::sleep(until.duration_since(SystemTime::now()).unwrap_or_default());
     }
     between_steps(|| unsafe { real::<extern "C" fn(c_int) -> c_int>(name)(file) })
 }

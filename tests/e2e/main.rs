@@ -31,6 +31,7 @@ mod secrets;
 mod services;
 mod site;
 mod slurm;
+mod small_disk;
 mod steps;
 mod terminals;
 mod trust;

@@ -4,14 +4,15 @@ use std::{
     collections::BTreeSet,
     fs,
     process::Stdio,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime, UNIX_EPOCH},
 };
 
 use rustix::{io::Errno, process::Signal};
 
 use crate::{
     plane::{Plane, REPLICAS},
-    user::{is_alive, until},
+    small_disk::SmallDisk,
+    user::{http, is_alive, succeeded, until},
 };
 
 /// Past the silence after which a node would be taken for lost, if anyone were counting.
@@ -169,36 +170,45 @@ fn a_full_disk_stops_its_replica_with_a_clear_message_and_the_others_carry_on() 
     plane.assert_undisturbed(held);
 }
 
+fn stall_every_disk(plane: &Plane, span: Duration) {
+    let until = (SystemTime::now() + span).duration_since(UNIX_EPOCH).unwrap().as_millis() as i64;
+    REPLICAS.iter().for_each(|name| plane.inject(name, "stall", until));
+}
+
+#[test]
+fn a_write_waits_out_a_short_stall_of_the_disks_and_a_long_one_blames_no_node() {
+    let plane = Plane::start(1, 2);
+    let ((first, _), held, [api, _]) = (plane.hold(""), plane.hold(""), plane.leaders_addresses());
+    // Longer than the leader waits for a quorum, at the tests' heartbeat.
+    stall_every_disk(&plane, Duration::from_millis(3200));
+    let (status, answer) = http(&api, "POST", "/v1/jobs", &plane.token(), r#"{"command": ["true"]}"#);
+    assert_eq!(status, 200, "{answer}");
+
+    stall_every_disk(&plane, Duration::from_secs(9));
+    plane.release(first, 0);
+    until("it stops claiming to lead", || http(&api, "GET", "/v1/leader", "", "").0 != 200);
+    plane.reaches(first, "succeeded");
+    plane.assert_undisturbed(held);
+    assert!(REPLICAS.iter().all(|name| !plane.read(&format!("{name}.log")).contains("fallen silent")));
+}
+
 #[test]
 #[ignore = "mounts a file system, so it needs root"]
 fn a_disk_that_really_fills_stops_its_replica_and_loses_nothing() {
     let mut plane = Plane::found();
-    let (disk, system) =
-        (plane.path("replica-3"), |words: &[&str]| std::process::Command::new(words[0]).args(&words[1..]).status());
-    let disk = disk.to_str().unwrap();
-    fs::create_dir(disk).unwrap();
-    assert!(system(&["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", disk]).unwrap().success());
+    let disk = SmallDisk::mount(plane.path("replica-3"), "4m");
     plane.start_replicas();
     plane.add_nodes(1, "--simulated-gpus 1");
     let held = plane.hold("");
     for n in 0..60 {
-        assert!(
-            plane
-                .command("submit -- true")
-                .env("BALLAST", n.to_string().repeat(60_000))
-                .output()
-                .unwrap()
-                .status
-                .success()
-        );
+        succeeded(plane.command("submit -- true").env("BALLAST", n.to_string().repeat(60_000)).output().unwrap());
     }
     let words = plane.last_words("replica-3");
-    assert!(system(&["mount", "-o", "remount,size=64m", disk]).unwrap().success());
+    assert!(words.contains("No space left"), "{words}");
+    disk.resize("64m");
     plane.spawn("replica-3");
     make_lead(&mut plane, "replica-3");
-    let count = names(&plane).len();
-    assert!(system(&["umount", "--lazy", disk]).unwrap().success());
-    assert!(words.contains("No space left") && count == 61, "{count} jobs, after: {words}");
+    assert_eq!(names(&plane).len(), 61);
     plane.assert_undisturbed(held);
 }
 

@@ -1,9 +1,8 @@
 //! Operators' scripts, and nodes that cannot start jobs.
 
-use std::process::Command;
-
 use crate::{
     plane::Plane,
+    small_disk::SmallDisk,
     user::{HOLD, until},
 };
 
@@ -108,17 +107,13 @@ fn a_node_takes_work_only_once_its_check_and_its_burn_in_have_passed() {
 #[ignore = "mounts a file system, so it needs root"]
 fn a_repair_that_leaves_the_disk_full_does_not_bring_its_node_back() {
     let mut plane = Plane::lone(0, 0);
-    let system = |words: &[&str]| assert!(Command::new(words[0]).args(&words[1..]).status().unwrap().success());
-    let outputs = plane.path("node-1/output");
-    std::fs::create_dir_all(&outputs).unwrap();
-    system(&["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", outputs.to_str().unwrap()]);
+    let outputs = SmallDisk::mount(plane.path("node-1/output"), "1m");
     plane.install("repair", "echo ran >> repairs");
     plane.add_nodes(1, "--simulated-gpus 1 --check-every 1s --boot-timeout 1d --repair-hook repair");
 
-    std::fs::write(outputs.join("filler"), vec![1; 2 << 20]).unwrap_err();
+    std::fs::write(outputs.0.join("filler"), vec![1; 2 << 20]).unwrap_err();
     until("it waits for room", || plane.node("node-1")["starting"].as_str().is_some_and(|it| it.contains("is full")));
-    std::fs::remove_file(outputs.join("filler")).unwrap();
+    std::fs::remove_file(outputs.0.join("filler")).unwrap();
     plane.run("run -- true");
-    system(&["umount", "--lazy", outputs.to_str().unwrap()]);
     assert_eq!(plane.read("repairs"), "ran\n");
 }

@@ -20,8 +20,8 @@ use tokio::{
 };
 
 use crate::{
-    Failure, Member, Settings, archive::Archive, clock::Clock, failure::FirstFailure, formats::ENTRY, machine::Raft,
-    proposer::Proposal, records::Types, routes::Routes,
+    Failure, Member, Settings, acknowledged::Acknowledged, archive::Archive, clock::Clock, failure::FirstFailure,
+    formats::ENTRY, log::Log, machine::Raft, proposer::Proposal, records::Types, routes::Routes,
 };
 
 /// Longer than any commit under a working quorum, and short enough that a client still has time to try elsewhere.
@@ -40,6 +40,7 @@ pub struct Consensus(pub(crate) Arc<Inner>);
 pub(crate) struct Inner {
     pub settings: Settings,
     pub raft: Raft,
+    pub log: Log,
     pub clock: Arc<Clock>,
     pub first_failure: FirstFailure,
     pub leader_term: watch::Sender<Option<LeaderTerm>>,
@@ -49,6 +50,7 @@ pub(crate) struct Inner {
     /// When the last round began in which a quorum confirmed this leader.
     pub confirmed: tokio::sync::Mutex<Instant>,
     pub leader_heard: Mutex<Option<Instant>>,
+    pub acknowledged: Mutex<Option<Acknowledged>>,
     pub runtime: Handle,
     /// How many of the other replicas were of an earlier version when they were last dialed.
     pub older_peers: AtomicUsize,

@@ -4,6 +4,7 @@
 //! A replica's folder holds `log.redb` (its Raft id, its vote and recent entries), `snapshot` (the state up to some
 //! entry) and `accounting` (every accounting record). Raft runs on threads of its own, so that nothing the server does can delay a heartbeat.
 
+mod acknowledged;
 mod administration;
 mod apply;
 mod archive;

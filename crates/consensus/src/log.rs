@@ -98,6 +98,11 @@ impl Log {
         self.contents.lock().unwrap().header.clone()
     }
 
+    /// It changes before Raft tells anyone of a new vote.
+    pub fn vote(&self) -> Option<Vote> {
+        self.contents.lock().unwrap().header.vote
+    }
+
     /// The size of the entries after `index`.
     pub fn bytes_after(&self, index: u64) -> usize {
         let contents = self.contents.lock().unwrap();
@@ -240,7 +245,7 @@ impl RaftLogReader<Types> for Log {
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<RaftVote>> {
-        Ok(self.header().vote.map(Into::into))
+        Ok(self.vote().map(Into::into))
     }
 }
 

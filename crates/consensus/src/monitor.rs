@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{Consensus, Failure, log::Log, machine};
+use crate::{Consensus, Failure, machine};
 
 const INTERVAL: Duration = Duration::from_millis(250);
 /// This much brings a snapshot forward, since the log is kept in memory and a restart applies all of it. A large state
@@ -21,7 +21,6 @@ const SNAPSHOT_PAUSE_AFTER_BUG: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub(crate) struct Monitor {
     pub consensus: Consensus,
-    pub log: Log,
     pub last_failed: Arc<AtomicU64>,
 }
 
@@ -37,7 +36,7 @@ impl Monitor {
             }
             let saved = metrics.snapshot.map_or(0, |id| id.index);
             let has_failed = self.last_failed.load(Ordering::Relaxed) > saved && not_before <= Instant::now();
-            let unsaved = self.log.bytes_after(saved);
+            let unsaved = consensus.0.log.bytes_after(saved);
             let snapshot_bytes = || std::fs::metadata(&snapshot).map_or(0, |file| file.len() as usize);
             if has_failed || (unsaved > LOG_BYTES_MAX && unsaved > snapshot_bytes() / 2) {
                 not_before = Instant::now() + SNAPSHOT_PAUSE_AFTER_BUG;

@@ -1,6 +1,6 @@
 //! Answering another replica's calls.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use openraft::{
     raft::{AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteRequest},
@@ -13,6 +13,7 @@ use tokio::{io::AsyncWriteExt, net::TcpStream};
 
 use crate::{
     Consensus, Failure, Member,
+    acknowledged::Question,
     machine::Raft,
     member::Lineage,
     peer::{Append, Appended, Peer, VoteCall, VoteReply},
@@ -40,21 +41,13 @@ fn text(error: impl ToString) -> String {
 
 impl Peer for PeerService {
     async fn append(self, _: Context, to: RaftId, request: Append) -> Result<Appended, String> {
-        let raft_request = AppendEntriesRequest {
-            vote: request.vote.into(),
-            prev_log_id: request.previous.map(Into::into),
-            entries: request.entries.into_iter().map(Into::into).collect(),
-            leader_commit: request.committed.map(Into::into),
-        };
-        let appended = match self.raft(to)?.append_entries(raft_request).await.map_err(text)? {
-            AppendEntriesResponse::HigherVote(vote) => return Ok(Appended::HigherVote(vote.into())),
-            AppendEntriesResponse::Success => Appended::Success,
-            AppendEntriesResponse::PartialSuccess(up_to) => Appended::Partly(up_to.map(Into::into)),
-            AppendEntriesResponse::Conflict => Appended::Conflict,
-        };
-        self.consensus.0.clock.follow(request.clock);
-        self.consensus.heard_leader();
-        Ok(appended)
+        self.raft(to)?;
+        if self.consensus.has_acknowledged(&request) {
+            // Raft still has to hear of its leader, and of what is committed.
+            tokio::spawn(self.consensus.append(request));
+            return Ok(Appended::Success);
+        }
+        self.consensus.append(request).await
     }
 
     async fn vote(self, _: Context, to: RaftId, vote_call: VoteCall) -> Result<VoteReply, String> {
@@ -110,6 +103,34 @@ impl Peer for PeerService {
 }
 
 impl Consensus {
+    fn has_acknowledged(&self, request: &Append) -> bool {
+        let (said, patience) = (*self.0.acknowledged.lock().unwrap(), self.0.settings.patience());
+        said.is_some_and(|said| said.answers(Question::of(request), self.0.log.vote(), patience, Instant::now()))
+    }
+
+    async fn append(self, request: Append) -> Result<Appended, String> {
+        let question = Question::of(&request);
+        let raft_request = AppendEntriesRequest {
+            vote: request.vote.into(),
+            prev_log_id: request.previous.map(Into::into),
+            entries: request.entries.into_iter().map(Into::into).collect(),
+            leader_commit: request.committed.map(Into::into),
+        };
+        let appended = match self.0.raft.append_entries(raft_request).await.map_err(text)? {
+            AppendEntriesResponse::HigherVote(vote) => return Ok(Appended::HigherVote(vote.into())),
+            AppendEntriesResponse::Success => {
+                let mut said = self.0.acknowledged.lock().unwrap();
+                *said = Some(question.granted(*said, Instant::now()));
+                Appended::Success
+            }
+            AppendEntriesResponse::PartialSuccess(up_to) => Appended::Partly(up_to.map(Into::into)),
+            AppendEntriesResponse::Conflict => Appended::Conflict,
+        };
+        self.0.clock.follow(request.clock);
+        self.heard_leader();
+        Ok(appended)
+    }
+
     /// Has Raft's threads watch a socket that greeted as another replica. Its handshake can still be done elsewhere.
     pub fn adopt(&self, stream: TcpStream) -> std::io::Result<TcpStream> {
         let _raft = self.0.runtime.enter();

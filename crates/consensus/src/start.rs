@@ -63,6 +63,7 @@ impl Consensus {
             proposals,
             settings,
             raft,
+            log,
             clock,
             first_failure,
             leader_term: watch::Sender::new(None),
@@ -70,6 +71,7 @@ impl Consensus {
             state,
             confirmed: tokio::sync::Mutex::new(Instant::now()),
             leader_heard: Mutex::new(None),
+            acknowledged: Mutex::new(None),
             runtime: Handle::current(),
             older_peers: 0.into(),
             routes,
@@ -87,7 +89,7 @@ impl Consensus {
             tree.spawn_loop("raft-leader-term", consensus.clone(), Self::track_leader_term),
             tree.spawn_loop("raft-membership", consensus.clone(), Self::keep_membership),
             tree.spawn_loop("archiver", consensus.clone(), Self::keep_archive),
-            tree.spawn_loop("raft-monitor", Monitor { consensus: consensus.clone(), log, last_failed }, Monitor::run),
+            tree.spawn_loop("raft-monitor", Monitor { consensus: consensus.clone(), last_failed }, Monitor::run),
         ];
         Ok((consensus, loops))
     }
