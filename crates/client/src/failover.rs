@@ -157,12 +157,15 @@ impl Failover {
             self.await_other_leader(target).await
         };
         let answer = tokio::select! {
-            () = second_opinion => {
-                call.may_have_arrived = true;
-                return Next::Repeat;
-            }
-            answer = timeout_at(call.deadline + LONG_POLL, exchange) => answer,
+            () = second_opinion => None,
+            answer = timeout_at(call.deadline + LONG_POLL, exchange) => Some(answer),
         };
+        call.may_have_arrived |= match &answer {
+            Some(Ok(Ok((status, _)))) => *status == StatusCode::SERVICE_UNAVAILABLE,
+            Some(Ok(Err(error))) => !error.is_connect(),
+            Some(Err(_)) | None => true,
+        };
+        let Some(answer) = answer else { return Next::Repeat };
         match answer {
             Ok(Ok((status, reply))) => self.judge(call, target, status, reply),
             Ok(Err(error)) if error.is_builder() => {
@@ -174,14 +177,10 @@ impl Failover {
                 }))
             }
             Ok(Err(error)) => {
-                call.may_have_arrived |= !error.is_connect();
                 call.last_failure = format!("{target}: {}", anyhow::Error::new(error).root_cause());
                 Next::FindLeader
             }
-            Err(_) => {
-                call.may_have_arrived = true;
-                Next::FindLeader
-            }
+            Err(_) => Next::FindLeader,
         }
     }
 
@@ -200,7 +199,6 @@ impl Failover {
                 Next::Repeat
             }
             StatusCode::TEMPORARY_REDIRECT | StatusCode::SERVICE_UNAVAILABLE => {
-                call.may_have_arrived |= status == StatusCode::SERVICE_UNAVAILABLE;
                 call.last_failure = format!("{target} is up, but does not lead");
                 Next::FindLeader
             }
