@@ -201,6 +201,10 @@ impl JobSpec {
 }
 
 impl Shape {
+    pub fn takes_type(&self, gpu_type: Option<&GpuType>) -> bool {
+        self.gpu_types.is_empty() || gpu_type.is_some_and(|it| self.gpu_types.contains(it))
+    }
+
     pub fn total_gpus(&self) -> u32 {
         self.nodes.saturating_mul(self.gpus)
     }

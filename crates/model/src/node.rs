@@ -68,8 +68,6 @@ impl NodeSpec {
 
     /// Whether one rank of `shape` would fit if the node were empty.
     pub fn suits(&self, shape: &Shape) -> bool {
-        let right_type =
-            shape.gpu_types.is_empty() || self.gpu_type.as_ref().is_some_and(|own| shape.gpu_types.contains(own));
         let right_size = match shape.whole {
             true => shape.gpus == self.gpus && shape.cpus <= Some(self.cpus) && shape.memory <= Some(self.memory),
             false => shape.gpus <= self.gpus && self.resources().contains(self.allot(shape, GpuSet::EMPTY)),
@@ -80,6 +78,6 @@ impl NodeSpec {
                 || self.gpu_type.as_ref().is_some_and(|own| own.as_str() == feature.as_str())
         };
         let has_features = || shape.choice.iter().flat_map(|choice| &choice.features).all(|one| one.any(has));
-        right_type && right_size && shape.protocol <= self.protocol && has_features()
+        shape.takes_type(self.gpu_type.as_ref()) && right_size && shape.protocol <= self.protocol && has_features()
     }
 }

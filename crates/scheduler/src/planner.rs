@@ -43,7 +43,7 @@ impl Planner {
         self.memory.layout.retain(|job, _| state.pending().contains(job));
         self.memory.arrears.count(inputs, &standings, &self.view.groups);
         let waiting = Reasons::new(inputs, self.memory.clone(), self.view_for_reasons.clone());
-        let mut pass = Pass::new(inputs, standings, &self.view, &mut self.memory);
+        let mut pass = Pass::new(inputs, standings, &mut self.view, &mut self.memory);
         pass.run();
         let Pass { draft: Draft { decisions, wake_at, .. }, started, .. } = pass;
         self.view.starting.extend(started);

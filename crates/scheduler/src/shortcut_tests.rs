@@ -20,6 +20,7 @@ use crate::{
     },
     pass::start::Pass,
     placement::{
+        block_finder::BlockFinder,
         fit::Fit,
         openings::{Chance, Openings},
         request::Request,
@@ -72,7 +73,7 @@ fn on_random_passes(mut check: impl FnMut(&mut Pass, &mut Rng)) {
             (world.state.standings(cluster, world.now), ClusterView::default(), Memory::default());
         view.update(inputs, &standings);
         memory.arrears.count(inputs, &standings, &view.groups);
-        let mut pass = Pass::new(inputs, standings, &view, &mut memory);
+        let mut pass = Pass::new(inputs, standings, &mut view, &mut memory);
         pass.needs = scaling::scale(&mut pass.draft);
         pass.headroom = Headroom::new(&pass.draft, &pass.needs);
         check(&mut pass, rng);
@@ -122,7 +123,7 @@ fn the_queue_serves_the_job_that_a_scan_of_every_lane_would() {
 fn the_vacancies_offer_the_blocks_that_a_scan_of_every_site_would() {
     let mut offers = 0;
     on_random_passes(|pass, rng| {
-        pass.draft.idle_index = Some(IdleIndex::new(&pass.draft.hosts, &pass.draft.reservations));
+        pass.draft.idle_index = Some(IdleIndex::new(pass.draft.hosts, &pass.draft.reservations));
         let (now, groups) = (pass.draft.inputs.now, pass.groups);
         for GroupHead { kind, entry, .. } in groups.heads() {
             let allowance = pass.headroom.allowance(now, pass.lent_until(kind));
@@ -145,6 +146,27 @@ fn the_vacancies_offer_the_blocks_that_a_scan_of_every_site_would() {
         }
     });
     assert!(offers > 500, "only {offers} offers were put to the test");
+}
+
+#[test]
+fn the_summaries_skip_no_host_that_has_room_and_follow_every_start() {
+    let mut skipped = 0;
+    on_random_passes(|pass, _| {
+        for GroupHead { kind, entry, .. } in pass.groups.heads() {
+            let (request, hosts) = (pass.request(kind, entry), &pass.draft.hosts);
+            let mut finder = BlockFinder::new(&request, &pass.draft);
+            for spot in (0..hosts.len()).filter_map(|host| finder.best_on(host, None)) {
+                let open = hosts.select(|part| part.might_open(kind.shape.gpus, spot.price.clear_at));
+                let open: Vec<_> = open.map(|(host, _)| host).collect();
+                assert!(open.contains(&spot.host) && open.is_sorted_by(|a, b| a < b), "{kind:?}");
+                skipped += hosts.len() - open.len();
+            }
+            assert_eq!(hosts.summary().idle_gpus, hosts.iter().map(|host| host.idle.len()).sum::<u32>());
+            assert_eq!(hosts.summary().loose_gpus, hosts.iter().map(|host| host.loose().gpus.len()).sum::<u32>());
+            pass.try_start(kind, entry);
+        }
+    });
+    assert!(skipped > 10_000, "only {skipped} hosts were skipped");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The cluster as it will be once the decisions made so far have been committed.
 
-use std::{cell::OnceCell, collections::BTreeMap, sync::Arc};
+use std::{cell::OnceCell, collections::BTreeMap};
 
 use slotwise_model::{AttemptId, GpuSet, GpuType, JobId, Shape, Timestamp};
 use slotwise_state::{Block, Decision, Standings};
@@ -8,6 +8,7 @@ use slotwise_state::{Block, Decision, Standings};
 use crate::{
     cluster::{
         host::{Allocation, Host, Occupant, Phase},
+        hosts::{Hosts, Summary},
         idle_index::IdleIndex,
         reservation::DraftReservation,
     },
@@ -25,7 +26,7 @@ const SCARCE_ONE_IN: u32 = 10;
 
 pub struct Draft<'a> {
     pub inputs: Inputs<'a>,
-    pub hosts: Vec<Arc<Host>>,
+    pub hosts: &'a mut Hosts,
     pub standings: Standings,
     pub arrears: Arrears,
     /// Added to only by [`Self::reserve`].
@@ -40,9 +41,9 @@ pub struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(inputs: Inputs<'a>, hosts: Vec<Arc<Host>>, mut standings: Standings, memory: &Memory) -> Self {
+    pub fn new(inputs: Inputs<'a>, hosts: &'a mut Hosts, mut standings: Standings, memory: &Memory) -> Self {
         // The ledger knows only what is held. What is on its way in or out counts as if it had arrived.
-        for host in hosts.iter().filter(|_| !inputs.state.budgets().is_empty()) {
+        for (_, host) in hosts.select(|part| part.is_in_flux && !inputs.state.budgets().is_empty()) {
             for allocation in &host.allocations {
                 match allocation.phase {
                     Phase::Claimed => charge(&mut standings, host, allocation, 1.0),
@@ -73,18 +74,17 @@ impl<'a> Draft<'a> {
         self.hosts.iter().flat_map(|host| &host.allocations)
     }
 
-    pub fn usable_gpus(&self) -> u32 {
-        self.hosts.iter().map(|host| host.usable.gpus.len()).sum()
+    /// The allocations on the hosts whose summaries pass `test`.
+    pub fn allocations_where(&self, test: impl Fn(&Summary) -> bool) -> impl Iterator<Item = &Allocation> {
+        self.hosts.select(test).flat_map(|(_, host)| &host.allocations)
     }
 
     /// Whether what a wide `shape` would push off `host` could start again at once, on GPUs of the same type.
     pub fn has_room_to_move(&self, shape: &Shape, host: usize) -> bool {
         let count = || {
             let mut loose = BTreeMap::new();
-            for (host, gpus) in
-                self.hosts.iter().map(|host| (host, host.loose().gpus.len())).filter(|&(_, gpus)| gpus > 0)
-            {
-                *loose.entry(host.node.spec.gpu_type.clone()).or_default() += gpus;
+            for (_, host) in self.hosts.select(|part| part.loose_gpus > 0) {
+                *loose.entry(host.node.spec.gpu_type.clone()).or_default() += host.loose().gpus.len();
             }
             loose
         };
@@ -97,9 +97,11 @@ impl<'a> Draft<'a> {
     pub fn is_scarce(&self) -> bool {
         self.inputs.now < self.debug_expected_until
             && *self.is_scarce.get_or_init(|| {
-                let is_open = |job: &Occupant| job.protected_until() <= self.inputs.now && job.yields_to_debug();
-                let open: u32 = self.hosts.iter().map(|host| (host.idle | host.gpus_of(is_open)).len()).sum();
-                open <= self.usable_gpus() / SCARCE_ONE_IN
+                let now = self.inputs.now;
+                let is_open = |job: &Occupant| job.protected_until() <= now && job.yields_to_debug();
+                let hosts = self.hosts.select(|part| part.idle_gpus > 0 || part.exposed_at <= now || part.is_in_flux);
+                let open: u32 = hosts.map(|(_, host)| (host.idle | host.gpus_of(is_open)).len()).sum();
+                open <= self.hosts.summary().usable_gpus / SCARCE_ONE_IN
             })
     }
 
@@ -134,15 +136,16 @@ impl<'a> Draft<'a> {
         let victims: BTreeMap<_, _> = victims.collect();
         victims.iter().for_each(|(&victim, &host)| self.dismiss(victim, host));
         for spot in &fit.spots {
-            let host = Arc::make_mut(&mut self.hosts[spot.host]);
-            let allocation =
-                Allocation { resources: host.node.spec.allot(shape, spot.gpus), occupant, phase: Phase::Claimed };
-            host.allocate(allocation);
-            charge(&mut self.standings, host, &allocation, 1.0);
+            self.hosts.draft(spot.host, |host| {
+                let allocation =
+                    Allocation { resources: host.node.spec.allot(shape, spot.gpus), occupant, phase: Phase::Claimed };
+                host.allocate(allocation);
+                charge(&mut self.standings, host, &allocation, 1.0);
+            });
             self.refile(spot.host);
         }
         if self.decisions.len() >= INDEXED_DECISIONS_MIN && self.hosts.len() >= INDEXED_HOSTS_MIN {
-            self.idle_index.get_or_insert_with(|| IdleIndex::new(&self.hosts, &self.reservations));
+            self.idle_index.get_or_insert_with(|| IdleIndex::new(self.hosts, &self.reservations));
         }
         (fit.spots.iter().map(|spot| self.block(spot.host, spot.gpus)).collect(), victims.into_keys().collect())
     }
@@ -156,9 +159,10 @@ impl<'a> Draft<'a> {
             .any(|allocation| is_its(allocation) && allocation.occupant.nodes > 1);
         for index in if is_gang { 0..self.hosts.len() } else { seen_on..seen_on + 1 } {
             if let Some(place) = self.hosts[index].allocations.iter().position(is_its) {
-                let host = Arc::make_mut(&mut self.hosts[index]);
-                host.release(place, self.inputs.now);
-                charge(&mut self.standings, host, &host.allocations[place], -1.0);
+                self.hosts.draft(index, |host| {
+                    host.release(place, self.inputs.now);
+                    charge(&mut self.standings, host, &host.allocations[place], -1.0);
+                });
                 self.refile(index);
             }
         }

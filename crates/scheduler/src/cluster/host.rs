@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use slotwise_model::{AttemptId, Cpus, GpuSet, JobId, Memory, Priority, Resources, Shape, Span, Timestamp};
 use slotwise_state::{Job, Node, Standings};
-use smallvec::SmallVec;
 
 use crate::{
     inputs::Inputs,
@@ -24,8 +23,6 @@ pub struct Host {
     pub idle: GpuSet,
     /// Of all allocations together, which can be more than the node has.
     pub taken: (Cpus, Memory),
-    /// For each usable GPU, when no job is firm on it any more, from the soonest up.
-    firm_until: SmallVec<[Timestamp; 8]>,
 }
 
 /// One job's part of a node.
@@ -101,49 +98,23 @@ impl Host {
             allocations: Vec::new(),
             idle: usable.gpus,
             taken: Default::default(),
-            firm_until: SmallVec::new(),
         };
-        holdings.chain(claims).for_each(|allocation| host.add(allocation));
-        host.time_gpus();
+        holdings.chain(claims).for_each(|allocation| host.allocate(allocation));
         host
-    }
-
-    pub fn allocate(&mut self, allocation: Allocation) {
-        self.add(allocation);
-        self.time_gpus();
     }
 
     /// Has `allocations[place]` leave.
     pub fn release(&mut self, place: usize, now: Timestamp) {
         self.allocations[place].phase = Phase::Leaving { by: now + self.allocations[place].occupant.terms.grace };
-        self.time_gpus();
     }
 
-    fn add(&mut self, allocation: Allocation) {
+    pub fn allocate(&mut self, allocation: Allocation) {
         self.idle = self.idle - allocation.resources.gpus;
         self.taken = (
             Cpus(self.taken.0.0 + allocation.resources.cpus.0),
             Memory(self.taken.1.0 + allocation.resources.memory.0),
         );
         self.allocations.push(allocation);
-    }
-
-    fn time_gpus(&mut self) {
-        let firm_until = |gpu| {
-            let allocations =
-                self.staying().filter(|allocation| allocation.resources.gpus.overlaps(GpuSet::block(gpu, 1)));
-            allocations
-                .map(|allocation| allocation.occupant.since + allocation.occupant.terms.firm())
-                .max()
-                .unwrap_or(Timestamp::EPOCH)
-        };
-        self.firm_until = self.usable.gpus.iter().map(firm_until).collect();
-        self.firm_until.sort_unstable();
-    }
-
-    /// False if nobody could have that many GPUs here by `at`. It rules out most hosts of a busy cluster at a glance.
-    pub fn might_open(&self, gpus: u32, at: Timestamp) -> bool {
-        gpus == 0 || self.firm_until.get(gpus as usize - 1).is_some_and(|&until| until <= at)
     }
 
     /// The CPUs and memory that would have to be given up for `wanted` to fit.

@@ -1,9 +1,6 @@
 //! An index of the hosts by what is idle on them, for a pass that starts many jobs.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use slotwise_model::{Cpus, GpuSet, GpuType, Memory, Timestamp};
 
@@ -16,7 +13,6 @@ pub struct IdleIndex {
     /// By host, numbered in the order of their names.
     pub racks: Vec<usize>,
     pub rack_count: usize,
-    idle_gpus: u32,
 }
 
 /// All that a search reads of a host to offer an idle block, but for its position.
@@ -52,7 +48,7 @@ impl Likeness {
 }
 
 impl IdleIndex {
-    pub fn new(hosts: &[Arc<Host>], reservations: &[DraftReservation]) -> Self {
+    pub fn new(hosts: &[Host], reservations: &[DraftReservation]) -> Self {
         let filed_as: Vec<_> =
             hosts.iter().enumerate().map(|(at, host)| Likeness::of(at, host, reservations)).collect();
         let mut alike = BTreeMap::<_, BTreeSet<_>>::new();
@@ -61,8 +57,7 @@ impl IdleIndex {
         }
         let names = Vec::from_iter(hosts.iter().map(|host| &host.node.spec.rack).collect::<BTreeSet<_>>());
         let racks = hosts.iter().map(|host| names.partition_point(|&name| *name < host.node.spec.rack)).collect();
-        let idle_gpus = hosts.iter().map(|host| host.idle.len()).sum();
-        Self { alike, filed_as, racks, rack_count: names.len(), idle_gpus }
+        Self { alike, filed_as, racks, rack_count: names.len() }
     }
 
     /// After a change to a host's allocations, or a new reservation on it.
@@ -74,11 +69,6 @@ impl IdleIndex {
             self.alike.remove(&old);
         }
         self.alike.entry(self.filed_as[index].clone()).or_default().insert(index);
-        self.idle_gpus = self.idle_gpus - old.idle.len() + host.idle.len();
-    }
-
-    pub fn idle_gpus(&self) -> u32 {
-        self.idle_gpus
     }
 
     pub fn largest_block(&self) -> u32 {

@@ -6,12 +6,15 @@ use imbl::{OrdMap, OrdSet, ordmap, ordset::DiffItem};
 use slotwise_model::{JobId, NodeName, Span};
 use slotwise_state::{Node, Standings};
 
-use crate::{cluster::host::Host, inputs::Inputs, order::groups::Groups};
+use crate::{
+    cluster::{host::Host, hosts::Hosts},
+    inputs::Inputs,
+    order::groups::Groups,
+};
 
 #[derive(Debug, Default)]
 pub struct ClusterView {
-    /// By the node's name.
-    pub hosts: Vec<Arc<Host>>,
+    pub hosts: Hosts,
     pub groups: Groups,
     /// Jobs that left the line on a proposal or a claim, and are back in it if that came to nothing.
     pub starting: Vec<JobId>,
@@ -28,14 +31,15 @@ impl ClusterView {
             *self = Self { rules_revision: state.rules_revision(), ..Self::default() };
         }
 
+        let drafted = self.hosts.take_drafted();
+        let mut stale = BTreeSet::from_iter(&drafted);
         // An estimate bears on a waiting job's place, and on what a running one gives way to.
-        let mut reestimated = BTreeSet::new();
         for change in self.run_times.diff(&inputs.predicted.run_times) {
             let (ordmap::DiffItem::Add(id, _) | ordmap::DiffItem::Update { new: (id, _), .. }) = change else {
                 continue;
             };
             match state.jobs().get(id).and_then(|job| job.current()) {
-                Some(attempt) => reestimated.extend(attempt.ranks.iter().map(|rank| &rank.block.node)),
+                Some(attempt) => stale.extend(attempt.ranks.iter().map(|rank| &rank.block.node)),
                 None => self.starting.push(*id),
             }
         }
@@ -48,26 +52,16 @@ impl ClusterView {
         self.starting.extend(state.claims().keys());
         self.pending = state.pending().clone();
 
-        for change in self.nodes.diff(state.nodes()) {
-            let (name, node) = match change {
-                ordmap::DiffItem::Add(name, node) | ordmap::DiffItem::Update { new: (name, node), .. } => {
-                    (name, Some(node))
-                }
-                ordmap::DiffItem::Remove(name, _) => (name, None),
-            };
-            reestimated.remove(name);
-            let host = node.filter(|node| node.spec.cluster == *inputs.cluster);
-            let host = host.map(|node| Arc::new(Host::of(node, inputs, standings)));
-            match self.hosts.binary_search_by(|host| host.node.name.cmp(name)) {
-                Ok(index) => self.hosts.splice(index..index + 1, host),
-                Err(index) => self.hosts.splice(index..index, host),
-            };
-        }
-        for name in reestimated {
-            if let Ok(index) = self.hosts.binary_search_by(|host| host.node.name.cmp(name)) {
-                self.hosts[index] = Arc::new(Host::of(&self.hosts[index].node, inputs, standings));
+        let is_ours = |node: &Node| node.spec.cluster == *inputs.cluster;
+        stale.extend(self.nodes.diff(state.nodes()).filter_map(|change| match change {
+            ordmap::DiffItem::Add(name, node) | ordmap::DiffItem::Remove(name, node) => is_ours(node).then_some(name),
+            ordmap::DiffItem::Update { old: (_, old), new: (name, new) } => {
+                (is_ours(old) || is_ours(new)).then_some(name)
             }
-        }
+        }));
+        let host =
+            |name| state.nodes().get(name).filter(|node| is_ours(node)).map(|node| Host::of(node, inputs, standings));
+        self.hosts.update(stale.into_iter().map(|name| (name, host(name))));
         self.nodes = state.nodes().clone();
     }
 }

@@ -119,7 +119,7 @@ pub(crate) fn replay<T>(
     }
     let standings = inputs.state.standings(inputs.cluster, inputs.now);
     view.update(inputs, &standings);
-    let mut pass = Pass::new(inputs, standings, &view, &mut memory);
+    let mut pass = Pass::new(inputs, standings, &mut view, &mut memory);
     pass.run();
     let result = read(&pass, pass.reasons());
     *shared.0.lock().unwrap() = (view, inputs.state.jobs().clone());

@@ -53,10 +53,7 @@ impl Arrears {
         if rows.len() == 1 || inputs.strategy.is_rival() {
             return;
         }
-        let mut waiting = vec![0.0; rows.len()];
-        for head in groups.heads().filter(|head| !head.kind.terms.scavenges) {
-            waiting[head.kind.terms.budget] += head.count() as f64 * f64::from(head.kind.shape.total_gpus());
-        }
+        let mut waiting = Vec::from_iter((0..rows.len()).map(|row| groups.gpus_wanted(row) as f64));
         let hours = inputs.now.since(self.counted_at).as_secs_f64() / 3600.0;
         let window = inputs.state.policy().lookback().as_secs_f64() / 3600.0;
         let kept = (-hours / window).exp();

@@ -36,6 +36,8 @@ pub struct Groups {
     groups: BTreeMap<JobKind, Group>,
     places: BTreeMap<JobId, (JobKind, QueueEntry)>,
     user_numbers: BTreeMap<UserName, usize>,
+    /// By budget, of the jobs that do not scavenge.
+    gpus_wanted: BTreeMap<usize, u64>,
     /// Of the groups.
     shapes: BTreeSet<Arc<Shape>>,
 }
@@ -72,6 +74,10 @@ impl Groups {
         self.groups.iter().map(|(kind, group)| GroupHead { kind, entry: group.first, behind: &group.behind })
     }
 
+    pub fn gpus_wanted(&self, budget: usize) -> u64 {
+        self.gpus_wanted.get(&budget).copied().unwrap_or(0)
+    }
+
     pub fn place(&self, job: JobId) -> Option<(&JobKind, QueueEntry)> {
         self.places.get(&job).map(|(kind, entry)| (kind, *entry))
     }
@@ -92,6 +98,7 @@ impl Groups {
         let terms = Terms::of(job, next_attempt(job).number, inputs, standings);
         let kind = JobKind::of(job, self.shared(&state.shape_of(job)), terms, user_number);
         let entry = QueueEntry { since: job.queued_at, job: id };
+        *self.gpus_wanted.entry(terms.budget).or_default() += funded_gpus(&kind);
         self.places.insert(id, (kind.clone(), entry));
         let group = self.groups.entry(kind).or_insert(Group { first: entry, behind: BTreeSet::new() });
         if group.first != entry {
@@ -110,6 +117,7 @@ impl Groups {
 
     fn remove(&mut self, job: JobId) {
         let Some((kind, entry)) = self.places.remove(&job) else { return };
+        *self.gpus_wanted.entry(kind.terms.budget).or_default() -= funded_gpus(&kind);
         let group = self.groups.get_mut(&kind).expect("every place is in a group");
         if !group.behind.remove(&entry) {
             match group.behind.pop_first() {
@@ -122,4 +130,8 @@ impl Groups {
             self.shapes.remove(&kind.shape);
         }
     }
+}
+
+fn funded_gpus(kind: &JobKind) -> u64 {
+    if kind.terms.scavenges { 0 } else { kind.shape.total_gpus().into() }
 }

@@ -66,7 +66,8 @@ impl<'a> Pass<'a> {
         let (mut openings, mut common) = (Openings::of(&self.draft), Vec::new());
         let kept = queue.heads().filter_map(|head @ GroupHead { kind, entry, .. }| {
             let chance = self.chance(&mut openings, kind, entry);
-            let has_room = || openings.loose_gpus() >= self.slack_wanted(kind) && self.services_might_spare(kind);
+            let has_room =
+                || self.draft.hosts.summary().loose_gpus >= self.slack_wanted(kind) && self.services_might_spare(kind);
             (chance != Chance::None && has_room()).then_some((head, chance))
         });
         let heads = kept.enumerate().map(|(group, (head, chance))| {
@@ -92,7 +93,7 @@ impl<'a> Pass<'a> {
     fn has_idle_for_each(&self, candidate: &mut Candidate<'a>) -> bool {
         let Some(idle_index) = self.draft.idle_index.as_ref().filter(|_| !candidate.is_contested) else { return false };
         candidate.neediest().iter().all(|kind| {
-            idle_index.idle_gpus() >= kind.shape.total_gpus().max(self.slack_wanted(kind))
+            self.draft.hosts.summary().idle_gpus >= kind.shape.total_gpus().max(self.slack_wanted(kind))
                 && idle_index.largest_block() >= kind.shape.gpus
                 && self.services_might_spare(kind)
         })

@@ -63,7 +63,7 @@ impl<'a> Pass<'a> {
         if !is_short || heads().nth(1).is_none() || heads().all(|head| gpus(head) == 1) {
             return false;
         }
-        let idle: u32 = self.draft.hosts.iter().map(|host| host.idle.len()).sum();
+        let idle = self.draft.hosts.summary().idle_gpus;
         let wanted: u32 = heads().map(|head| head.count() as u32 * gpus(head)).sum();
         (wanted > idle || !self.needs.is_empty())
             && !heads().any(|head| self.skips(head.kind))

@@ -36,7 +36,8 @@ impl Pass<'_> {
     /// After every waiting job has had its turn. One gang at a time, since two would count on the same nodes.
     pub fn grow_gang(&mut self) {
         if !self.draft.inputs.state.pauses().contains_key(self.draft.inputs.cluster) {
-            let flexible = self.draft.allocations().filter(|it| it.occupant.terms.nodes_max > it.occupant.nodes);
+            let flexible = self.draft.allocations_where(|part| part.has_flexible_gang);
+            let flexible = flexible.filter(|it| it.occupant.terms.nodes_max > it.occupant.nodes);
             let mut gangs: Vec<_> = flexible.map(|allocation| (allocation.phase, allocation.occupant)).collect();
             gangs.sort_by_key(|(_, gang)| gang.attempt);
             gangs.dedup_by_key(|(_, gang)| gang.attempt);
@@ -55,7 +56,7 @@ impl Pass<'_> {
         if now < from {
             return false;
         }
-        let own = self.draft.hosts.iter().enumerate().flat_map(|(index, host)| {
+        let own = self.draft.hosts.select(|part| part.has_flexible_gang).flat_map(|(index, host)| {
             let allocations = host.allocations.iter().filter(|it| it.occupant.attempt == gang.attempt);
             allocations.map(move |allocation| (index, allocation.resources.gpus))
         });

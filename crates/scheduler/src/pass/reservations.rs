@@ -40,7 +40,7 @@ impl Pass<'_> {
             let Some((kind, _)) = groups.place(job) else { continue };
             let hosts = &self.draft.hosts;
             let blocks = reservation.blocks.iter().map(|block| {
-                let host = hosts.binary_search_by(|host| host.node.name.cmp(&block.node)).ok()?;
+                let host = hosts.position(&block.node).ok()?;
                 Some((host, hosts[host].node.spec.allot(&kind.shape, block.gpus)))
             });
             // One that is in another cluster is for that cluster's planner to keep.

@@ -48,25 +48,19 @@ pub struct Pass<'a> {
     pub first_blocked: Option<JobId>,
     /// For each budget, the GPUs of its debug jobs.
     debug_gpus: Vec<u32>,
-    usable_gpus: u32,
-    /// One that runs on fewer nodes than it could.
-    has_flexible_gang: bool,
     /// See [`ceilings`].
     long_under_ceilings: Vec<JobId>,
 }
 
 impl<'a> Pass<'a> {
-    pub fn new(inputs: Inputs<'a>, standings: Standings, view: &'a ClusterView, memory: &'a mut Memory) -> Self {
-        let draft = Draft::new(inputs, view.hosts.clone(), standings, memory);
+    pub fn new(inputs: Inputs<'a>, standings: Standings, view: &'a mut ClusterView, memory: &'a mut Memory) -> Self {
+        let (draft, groups) = (Draft::new(inputs, &mut view.hosts, standings, memory), &view.groups);
         let mut debug_gpus = vec![0; draft.standings.rows().len()];
-        let mut has_flexible_gang = false;
-        for occupant in draft.allocations().map(|allocation| &allocation.occupant) {
-            has_flexible_gang |= occupant.terms.nodes_max > occupant.nodes;
+        for occupant in draft.allocations_where(|part| part.has_debug_job).map(|allocation| &allocation.occupant) {
             if occupant.terms.debug && occupant.protected_until() > inputs.now {
                 debug_gpus[occupant.terms.budget] += occupant.gpus;
             }
         }
-        let (usable_gpus, groups) = (draft.usable_gpus(), &view.groups);
         let (needs, headroom, started, put_off) = Default::default();
         Self {
             draft,
@@ -78,15 +72,14 @@ impl<'a> Pass<'a> {
             put_off,
             first_blocked: None,
             debug_gpus,
-            usable_gpus,
-            has_flexible_gang,
             long_under_ceilings: ceilings::longest_waiting(inputs, groups),
         }
     }
 
     pub fn run(&mut self) {
+        let has_flexible_gang = self.draft.hosts.summary().has_flexible_gang;
         self.needs = scaling::scale(&mut self.draft);
-        if self.groups.is_empty() && !self.has_flexible_gang {
+        if self.groups.is_empty() && !has_flexible_gang {
             return;
         }
         self.draft.wake(self.memory.debug_expected_until);
@@ -105,7 +98,7 @@ impl<'a> Pass<'a> {
         if self.draft.inputs.strategy != Strategy::Fifo {
             self.backfill(&queue);
         }
-        if self.has_flexible_gang {
+        if has_flexible_gang {
             self.grow_gang();
         }
     }
@@ -178,14 +171,14 @@ impl<'a> Pass<'a> {
             let (budget, standings) = (kind.terms.budget, &self.draft.standings);
             let may_burst = standings.use_over_share(budget) <= DEBUG_BURST_USE_MAX;
             let part = if may_burst { DEBUG_PART_MAX } else { standings.rows()[budget].share.min(DEBUG_PART_MAX) };
-            let group = part * f64::from(self.usable_gpus);
+            let group = part * f64::from(self.draft.hosts.summary().usable_gpus);
             self.debug_gpus[budget] == 0 || f64::from(self.debug_gpus[budget] + kind.shape.gpus) <= group
         }
     }
 
     /// The loose GPUs that there must be for it to start, if that is more than it takes.
     pub fn slack_wanted(&self, kind: &JobKind) -> u32 {
-        let slack = self.usable_gpus / SLACK_ONE_IN;
+        let slack = self.draft.hosts.summary().usable_gpus / SLACK_ONE_IN;
         let defers = kind.terms.is_free() && kind.terms.requeued && kind.shape.nodes == 1 && slack > 0;
         if defers { kind.shape.gpus + slack } else { 0 }
     }
@@ -234,8 +227,7 @@ impl<'a> Pass<'a> {
     ) -> bool {
         let (now, job) = (self.draft.inputs.now, entry.job);
         let (allowance, slack) = (self.headroom.allowance(now, self.lent_until(kind)), self.slack_wanted(kind));
-        let loose = || self.draft.hosts.iter().map(|host| host.loose().gpus.len()).sum::<u32>();
-        if !allowance.might_cover(kind.shape.total_gpus()) || (slack > 0 && loose() < slack) {
+        if !allowance.might_cover(kind.shape.total_gpus()) || self.draft.hosts.summary().loose_gpus < slack {
             return false;
         }
         let fit = find(Request { now_within: Some(&allowance), ..self.request(kind, entry) }, &self.draft);

@@ -51,27 +51,23 @@ impl<'a> BlockFinder<'a> {
     }
 
     /// The best block on a host, or the price of `only`.
-    #[inline]
     pub fn best_on(&mut self, index: usize, only: Option<GpuSet>) -> Option<Spot> {
         let mut best = None;
         self.improve(&mut best, index, only);
         best
     }
 
-    /// Replaces `best` if the host has a better block.
-    #[inline]
-    pub fn improve(&mut self, best: &mut Option<Spot>, index: usize, only: Option<GpuSet>) {
-        let latest = match self.request.now_within {
+    /// A block that is clear only after this is of no use.
+    pub fn latest(&self, best: Option<&Spot>) -> Timestamp {
+        match self.request.now_within {
             Some(_) => self.draft.inputs.now,
-            None => best.as_ref().map_or(self.request.clear_by, |best| best.price.clear_at),
-        };
-        if self.draft.hosts[index].might_open(self.request.shape.gpus, latest) {
-            self.search(best, index, only, latest);
+            None => best.map_or(self.request.clear_by, |best| best.price.clear_at),
         }
     }
 
-    fn search(&mut self, best: &mut Option<Spot>, index: usize, only: Option<GpuSet>, latest: Timestamp) {
-        let (request, host) = (self.request, &*self.draft.hosts[index]);
+    /// Replaces `best` if the host has a better block.
+    pub fn improve(&mut self, best: &mut Option<Spot>, index: usize, only: Option<GpuSet>) {
+        let (request, host, latest) = (self.request, &self.draft.hosts[index], self.latest(best.as_ref()));
         let (size, own) = (
             request.shape.gpus,
             request.reservation.and_then(|reservation| Some((reservation, reservation.on(index)?))),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use slotwise_model::GpuSet;
 
 use crate::{
-    cluster::draft::Draft,
+    cluster::{draft::Draft, hosts::Summary},
     placement::{
         block_finder::BlockFinder,
         fit::{Fit, Price, Spot, rack_misfit},
@@ -18,15 +18,20 @@ impl Request<'_> {
         draft.idle_index.as_ref().and_then(|idle_index| idle_index.best(self, draft)).or_else(|| self.scan(draft))
     }
 
-    /// Asks every host.
+    /// Asks every host that might have room in time.
     pub fn scan(&self, draft: &Draft) -> Option<Fit> {
         let mut finder = BlockFinder::new(self, draft);
+        let opens_by = |at| move |part: &Summary| part.might_open(self.shape.gpus, at);
         let fit = if self.shape.nodes == 1 {
-            let mut best = None;
-            (0..draft.hosts.len()).for_each(|host| finder.improve(&mut best, host, None));
+            let (mut best, mut from) = (None, 0);
+            while let Some(host) = draft.hosts.first_from(from, opens_by(finder.latest(best.as_ref()))) {
+                finder.improve(&mut best, host, None);
+                from = host + 1;
+            }
             Fit { spots: vec![best?] }
         } else {
-            let spots = (0..draft.hosts.len()).filter_map(|host| finder.best_on(host, None));
+            let spots =
+                draft.hosts.select(opens_by(finder.latest(None))).filter_map(|(host, _)| finder.best_on(host, None));
             let mut by_type: BTreeMap<_, Vec<Spot>> = BTreeMap::new();
             for spot in spots {
                 by_type.entry(self.gang_type(&draft.hosts[spot.host])).or_default().push(spot);

@@ -76,7 +76,7 @@ impl Scaler<'_, '_> {
     /// One that is on trial is none, for as long as its trial lasts.
     fn members(&self) -> Vec<Member> {
         let (state, mut members) = (self.draft.inputs.state, Vec::new());
-        for (index, host) in self.draft.hosts.iter().enumerate() {
+        for (index, host) in self.draft.hosts.select(|part| part.has_replica) {
             for occupant in host.staying().map(|allocation| &allocation.occupant) {
                 let Some(mut replica) = occupant.replica.filter(|replica| replica.service == self.index) else {
                     continue;
