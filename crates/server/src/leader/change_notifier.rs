@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, convert::Infallible, sync::Arc};
 
 use imbl::{OrdMap, ordmap, ordset};
 use slotwise_actors::{Failure, Mailboxes};
-use slotwise_model::ClusterName;
+use slotwise_model::{AttemptId, ClusterName};
 use slotwise_state::{Job, Node, State};
 use tokio::sync::watch;
 
@@ -65,7 +65,7 @@ impl ChangeNotifier {
     fn tell_planners(&self, state: &State, concerns: impl Fn(&ClusterName) -> bool) {
         for cluster in state.clusters() {
             let message =
-                if concerns(cluster) { ToPlanner::Changed } else { ToPlanner::ChangedElsewhere(state.revision()) };
+                if concerns(cluster) { ToPlanner::Changed } else { ToPlanner::ChangedLittle(state.revision()) };
             self.planners.of(cluster).send(message);
         }
     }
@@ -81,15 +81,35 @@ impl<'a> Changed<'a> {
         }
     }
 
-    /// Those whose nodes, queue or rules have changed. Unset, that is all of them.
+    /// Those in which a plan may now decide something else. Unset, that is all of them.
     fn clusters(&self) -> Option<BTreeSet<&'a ClusterName>> {
         (self.before.rules_revision() == self.after.rules_revision()).then_some(())?;
-        let mut clusters: BTreeSet<_> = self.nodes.iter().flatten().flatten().map(|node| &node.spec.cluster).collect();
+        let nodes = self.nodes.iter().filter(|&&[old, new]| !old.zip(new).is_some_and(|node| self.only_filled(node)));
+        let mut clusters: BTreeSet<_> = nodes.flatten().flatten().map(|node| &node.spec.cluster).collect();
+        let mut all = None;
         for ordset::DiffItem::Add(id) | ordset::DiffItem::Remove(id) in self.before.pending().diff(self.after.pending())
         {
-            clusters.extend(&self.after.jobs().get(id).filter(|job| !job.clusters.is_empty())?.clusters);
+            let job = self.after.jobs().get(id)?;
+            let lines = if job.clusters.is_empty() {
+                all.get_or_insert_with(|| self.after.clusters()).clone()
+            } else {
+                job.clusters.iter().collect()
+            };
+            // The plan that started it has gone on to those behind it.
+            let started_in = job.current().map(|attempt| &attempt.account.cluster);
+            clusters.extend(lines.into_iter().filter(|&cluster| Some(cluster) != started_in));
         }
         Some(clusters)
+    }
+
+    /// Whether all that has happened on a node is that jobs were started or have come up, which makes room for nobody.
+    fn only_filled(&self, (old, new): (&Node, &Node)) -> bool {
+        // A rollout waits for its replicas to come up.
+        let is_job = |id: &AttemptId| self.after.jobs().get(&id.job).is_some_and(|job| job.service().is_none());
+        let holdings = old.holdings.clone();
+        old.holdings.iter().all(|(id, holding)| new.holdings.get(id) == Some(holding))
+            && new.holdings.keys().all(is_job)
+            && *old == Node { holdings, revision: old.revision, leases: old.leases.clone(), ..new.clone() }
     }
 }
 
@@ -103,4 +123,35 @@ fn differing<'a, K: Ord, V: Eq>(
         ordmap::DiffItem::Remove(_, old) => [Some(&**old), None],
     });
     versions.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use slotwise_model::{Clusters, Exit, JobSpec, NodeSpec, Observed};
+    use slotwise_state::{
+        Decision,
+        testing::{World, block, job, node, node_spec, parse},
+    };
+
+    use super::*;
+
+    /// The clusters that are planned at once after `change`.
+    fn planned<T>(world: &mut World, change: impl FnOnce(&mut World) -> T) -> (T, Vec<String>) {
+        let (before, made) = (world.state.clone(), change(world));
+        (made, Changed::between(&before, &world.state).clusters().unwrap().iter().map(ToString::to_string).collect())
+    }
+
+    #[test]
+    fn a_cluster_is_planned_at_once_only_if_a_job_could_start_for_what_has_changed() {
+        let world = &mut World::new(1, 8);
+        world.add_node(NodeSpec { cluster: parse("other"), ..node_spec(8) });
+        let (id, submitted) = planned(world, |world| world.submit(JobSpec { clusters: Clusters::Any, ..job(1, 1) }));
+        assert_eq!(submitted, ["main", "other"]);
+        let start = Decision::Start { job: id, blocks: vec![block(0, 0, 1)], evict: Vec::new() };
+        assert_eq!(planned(world, |world| world.decide(start).unwrap()).1, ["other"]);
+        let attempt = world.job(id).current().unwrap().id;
+        let running = vec![(attempt, Observed::Running { ready: true })];
+        assert_eq!(planned(world, |world| world.report(&node(0), running)).1, [""; 0]);
+        assert_eq!(planned(world, |world| world.exit(&node(0), attempt, Exit::SUCCESS)).1, ["main"]);
+    }
 }

@@ -25,8 +25,9 @@ const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(50);
 /// After a plan that changes nothing it rests as long as it worked, up to this, so a stream of submissions is planned in
 /// batches.
 const REST_MAX: Duration = Duration::from_millis(10);
-/// Other clusters bear on this one only through budgets and caps, and estimates only on predictions. Those can wait.
-const ELSEWHERE_DELAY: Duration = Duration::from_secs(1);
+/// Other clusters bear on this one only through budgets and caps, estimates only on predictions, and its own starts were
+/// reckoned with when they were planned. Those can wait.
+const LITTLE_CHANGE_DELAY: Duration = Duration::from_secs(1);
 /// The planner looks again this often, whatever it asked for.
 const SLEEP_MAX: Span = Span::from_mins(1);
 
@@ -37,8 +38,8 @@ pub(crate) type Plans = BTreeMap<ClusterName, (u64, Reasons)>;
 pub(crate) enum ToPlanner {
     /// Its cluster's nodes, queue or rules have changed.
     Changed,
-    /// Up to this revision, nothing else has.
-    ChangedElsewhere(u64),
+    /// Up to this revision, nothing else has that cannot wait.
+    ChangedLittle(u64),
     Curve(ServiceName, Demand),
     RunTimes(OrdMap<JobId, Span>),
 }
@@ -49,7 +50,7 @@ impl Message for ToPlanner {
     fn topic(&self) -> Self::Topic {
         match self {
             Self::Changed => (0, None),
-            Self::ChangedElsewhere(_) => (1, None),
+            Self::ChangedLittle(_) => (1, None),
             Self::Curve(service, _) => (2, Some(service.clone())),
             Self::RunTimes(_) => (3, None),
         }
@@ -73,9 +74,9 @@ impl Actor for PlannerActor {
     fn receive(&mut self, message: ToPlanner) {
         let delay = match message {
             ToPlanner::Changed => Duration::ZERO,
-            ToPlanner::ChangedElsewhere(revision) => {
+            ToPlanner::ChangedLittle(revision) => {
                 self.stands_until = Some(revision);
-                ELSEWHERE_DELAY
+                LITTLE_CHANGE_DELAY
             }
             ToPlanner::Curve(service, demand) => {
                 self.predicted.demand.insert(service, demand);
@@ -83,7 +84,7 @@ impl Actor for PlannerActor {
             }
             ToPlanner::RunTimes(run_times) => {
                 self.predicted.run_times = run_times;
-                ELSEWHERE_DELAY
+                LITTLE_CHANGE_DELAY
             }
         };
         self.next_plan = self.next_plan.min(Instant::now() + delay);
