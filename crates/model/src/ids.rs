@@ -25,7 +25,7 @@ pub struct AttemptId {
 pub struct ControlPlaneId(pub u64);
 
 /// A hash of an agent's public key, so that two machines cannot share a node's name.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct AgentId(pub u128);
 
 /// A SHA-256 hash.

@@ -61,6 +61,7 @@ impl RpcListener {
                     leader: self.leader.clone(),
                     issuer: self.issuer.clone(),
                     who,
+                    offer: Default::default(),
                 }
                 .serve(),
             )

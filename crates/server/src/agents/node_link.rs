@@ -21,6 +21,7 @@ use crate::{
     agents::{
         declined::{declined, declined_for, not_leader},
         issuer::Issuer,
+        lease_offer::LeaseOffer,
     },
     leader::{
         contacts::Contact,
@@ -46,6 +47,7 @@ pub(crate) struct NodeLink {
     pub issuer: Issuer,
     /// By its certificate.
     pub who: Identity,
+    pub offer: LeaseOffer,
 }
 
 impl NodeLink {
@@ -206,7 +208,7 @@ impl Control for NodeLink {
         Ok(Receipt {
             interval: leadership.heartbeat(),
             assigned: (state.epoch(), node.revision),
-            offer: state.lease_for(node, patience.into()),
+            offer: self.offer.to(node, &state, patience.into()),
             trust: self.issuer.trust,
             membership: self.consensus.members().0,
         })

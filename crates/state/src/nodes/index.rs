@@ -1,6 +1,10 @@
 //! The nodes, with what would otherwise take a walk over all of them to find out.
 
-use std::{ops::Deref, sync::Arc};
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    ops::Deref,
+    sync::Arc,
+};
 
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
@@ -32,12 +36,17 @@ pub struct Totals {
     pub gpus_held: u32,
     pub gpus_simulated: u32,
     pub gpus_quarantined: u32,
+    /// A hash of all that decides who is whose witness: see [`crate::State::lease_for`].
+    pub roster: u32,
 }
 
 impl Totals {
     /// With `u32::wrapping_add` as a node comes, and `u32::wrapping_sub` as it goes.
     fn count(&mut self, node: &Node, change: fn(u32, u32) -> u32) {
+        let Node { name, agent, spec: NodeSpec { cluster, rack, address, port, .. }, presence, .. } = node;
+        let as_witness = (name, agent, cluster, rack, address, port, *presence == Presence::Up);
         for (total, own) in [
+            (&mut self.roster, BuildHasherDefault::<DefaultHasher>::new().hash_one(as_witness) as u32),
             (&mut self.nodes_up, (node.presence == Presence::Up).into()),
             (&mut self.nodes_ready, node.takes_work().into()),
             (&mut self.gpus, node.spec.gpus),
