@@ -74,7 +74,7 @@ pub struct State {
     pub(crate) starting: OrdSet<JobId>,
     /// Oldest first.
     pub(crate) ended: OrdSet<(Timestamp, JobId)>,
-    pub(crate) past_runs: Vector<PastRun>,
+    pub(crate) past_runs: Vector<Arc<PastRun>>,
     pub(crate) claims: OrdMap<JobId, Claim>,
     pub(crate) reservations: OrdMap<JobId, Reservation>,
     /// Each with the number of jobs that use it.

@@ -38,7 +38,7 @@ impl State {
     fn account_for_what_is_remembered(&mut self) {
         self.accounting.skip_to(u64::from(self.epoch) * IDS_PER_EPOCH);
         for change in Vec::from_iter(self.changes_after(0).into_iter().cloned()) {
-            self.account_for_change(change);
+            self.account_for_change(change.into());
         }
         for job in self.jobs.clone().values() {
             for attempt in &job.attempts {

@@ -67,8 +67,9 @@ pub(crate) fn memory_warning(state: &State, job: &Job) -> Option<String> {
 
 pub(crate) async fn past_runs(Caller { leader, .. }: Caller) -> Answer<Vec<api::PastRun>> {
     let state = leader.leadership.read().await?;
-    let runs = state.past_runs().iter().cloned().map(|run| {
-        let slotwise_state::JobFeatures { user, name, command, gpus, gpu_type, time_limit, work } = run.features;
+    let runs = state.past_runs().iter().map(|run| {
+        let slotwise_state::JobFeatures { user, name, command, gpus, gpu_type, time_limit, work } =
+            run.features.clone();
         api::PastRun { user, name, command, gpus, gpu_type, time_limit, work, ran: run.ran, finished: run.finished }
     });
     Ok(Json(runs.collect()))

@@ -21,6 +21,9 @@ use crate::leader::{leadership::Leadership, planner::ToPlanner};
 const INTERVAL_MIN: Duration = Duration::from_millis(250);
 /// It rests this many times as long as it worked, so that a long history or queue cannot take a core.
 const REST_FACTOR: u32 = 20;
+/// The same for learning again and renewing estimates, which no job waits for and every planner has to take in.
+const REVISION_REST_FACTOR: u32 = 200;
+const REVISION_REST_MAX: Duration = Duration::from_secs(10);
 
 /// Running jobs teach it something too, even while none ends.
 const RELEARN_AFTER: Span = Span::from_mins(10);
@@ -43,12 +46,13 @@ pub(crate) struct EstimatorActor {
 #[derive(Default)]
 struct Learning {
     /// What it last learned from.
-    past_runs: Option<Vector<PastRun>>,
+    past_runs: Option<Vector<Arc<PastRun>>>,
     learned_at: Timestamp,
     /// The last job whose estimate was renewed. The next round goes on from there.
     renewed_up_to: Option<JobId>,
     /// How many estimates may yet be from before it last learned.
     outdated: usize,
+    next_revision: Option<Instant>,
 }
 
 impl EstimatorActor {
@@ -75,14 +79,20 @@ impl EstimatorActor {
 }
 
 impl Learning {
-    fn round(
-        &mut self,
-        state: &State,
-        Estimates { mut estimator, run_times: mut known }: Estimates,
-        now: Timestamp,
-    ) -> Estimates {
+    fn round(&mut self, state: &State, mut estimates: Estimates, now: Timestamp) -> Estimates {
+        let began = Instant::now();
+        if self.next_revision <= Some(began) {
+            self.revise(state, &mut estimates, now);
+            self.next_revision = Some(began + (began.elapsed() * REVISION_REST_FACTOR).min(REVISION_REST_MAX));
+        } else {
+            estimates.run_times.update(&estimates.estimator, state, [], now);
+        }
+        estimates
+    }
+
+    fn revise(&mut self, state: &State, Estimates { estimator, run_times: known }: &mut Estimates, now: Timestamp) {
         if self.past_runs.as_ref() != Some(state.past_runs()) || self.learned_at + RELEARN_AFTER <= now {
-            estimator = Arc::new(run_times::train(state, now));
+            *estimator = Arc::new(run_times::train(state, now));
             (self.past_runs, self.learned_at) = (Some(state.past_runs().clone()), now);
             self.outdated = known.expected.len();
         }
@@ -91,7 +101,6 @@ impl Learning {
         let renew: Vec<_> = in_turn.take(self.outdated.min(RENEWALS_MAX)).copied().collect();
         self.outdated = self.outdated.saturating_sub(RENEWALS_MAX);
         self.renewed_up_to = renew.last().copied().or(self.renewed_up_to);
-        known.update(&estimator, state, renew, now);
-        Estimates { run_times: known, estimator }
+        known.update(estimator, state, renew, now);
     }
 }

@@ -1,5 +1,7 @@
 //! The audit trail: who changed what. Every command passes here, so a new one cannot go unrecorded by oversight.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 use slotwise_model::{JobId, NodeName, Role, TokenName, UserName};
 
@@ -23,8 +25,11 @@ impl State {
     /// Oldest first.
     pub fn changes_after(&self, number: u64) -> Vec<&Change> {
         let both = [&self.trail.routine, &self.trail.lasting];
-        let mut changes: Vec<_> =
-            both.into_iter().flat_map(|kind| kind.iter().rev().take_while(|change| change.number > number)).collect();
+        let mut changes: Vec<_> = both
+            .into_iter()
+            .flat_map(|kind| kind.iter().rev().take_while(|change| change.number > number))
+            .map(Arc::as_ref)
+            .collect();
         changes.sort_by_key(|change| change.number);
         changes
     }
@@ -166,7 +171,8 @@ impl State {
             let AuditTrail { made, routine, lasting } = &mut self.trail;
             let kept = if matches!(kind, Kind::Routine) { routine } else { lasting };
             *made += 1;
-            let change = Change { number: *made, at: self.now, by: by.clone(), token: token.clone(), difference };
+            let change =
+                Arc::new(Change { number: *made, at: self.now, by: by.clone(), token: token.clone(), difference });
             kept.push_back(change.clone());
             if kept.len() > KEPT_OF_EACH_KIND {
                 kept.pop_front();

@@ -1,6 +1,6 @@
 //! The audit trail, as recorded.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use imbl::Vector;
 use serde::{Deserialize, Serialize};
@@ -24,8 +24,8 @@ pub struct Change {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct AuditTrail {
     pub made: u64,
-    pub routine: Vector<Change>,
-    pub lasting: Vector<Change>,
+    pub routine: Vector<Arc<Change>>,
+    pub lasting: Vector<Arc<Change>>,
 }
 
 /// One setting that changed. Values are JSON; a subject that was added or deleted has no `field`.

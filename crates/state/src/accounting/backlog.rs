@@ -1,5 +1,7 @@
 //! The accounting records that are still in the state, and how they are exported.
 
+use std::sync::Arc;
+
 use imbl::Vector;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -20,8 +22,8 @@ pub struct Backlog {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Record {
-    Attempt(Box<EndedAttempt>),
-    Change(Box<Change>),
+    Attempt(Arc<EndedAttempt>),
+    Change(Arc<Change>),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

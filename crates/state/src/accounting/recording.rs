@@ -1,5 +1,7 @@
 //! Adding to the accounting records.
 
+use std::sync::Arc;
+
 use slotwise_model::{JobState, Timestamp};
 
 use crate::{
@@ -12,9 +14,9 @@ impl State {
         &self.accounting
     }
 
-    pub(crate) fn account_for_change(&mut self, change: Change) {
+    pub(crate) fn account_for_change(&mut self, change: Arc<Change>) {
         if self.is_upgraded() {
-            self.accounting.push(Record::Change(Box::new(change)));
+            self.accounting.push(Record::Change(change));
         }
     }
 
@@ -23,7 +25,7 @@ impl State {
             return;
         }
         let nodes = Vec::from_iter(attempt.ranks.iter().map(|rank| rank.block.node.clone()));
-        self.accounting.push(Record::Attempt(Box::new(EndedAttempt {
+        self.accounting.push(Record::Attempt(Arc::new(EndedAttempt {
             id: attempt.id,
             task: job.task,
             name: job.spec.name.clone(),

@@ -1,5 +1,7 @@
 //! How long past jobs ran. This outlasts the jobs, and is in the state so that every leader learns the same from it.
 
+use std::sync::Arc;
+
 use imbl::Vector;
 use slotwise_model::{JobId, JobState, Span, Timestamp};
 
@@ -20,7 +22,7 @@ impl Job {
 
 impl State {
     /// Oldest first.
-    pub fn past_runs(&self) -> &Vector<PastRun> {
+    pub fn past_runs(&self) -> &Vector<Arc<PastRun>> {
         &self.past_runs
     }
 
@@ -54,7 +56,7 @@ impl State {
                 ran: job.ran(self.now),
                 finished: job.state == JobState::Succeeded,
             };
-            self.past_runs.push_back(run);
+            self.past_runs.push_back(Arc::new(run));
             if self.past_runs.len() > RUNS_KEPT {
                 self.past_runs.pop_front();
             }
