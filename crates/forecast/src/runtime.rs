@@ -93,8 +93,8 @@ impl Estimator {
             }
         };
         let groups = loosest.map(|loosest| self.habits.groups(job, loosest)).unwrap_or_default();
-        let survival = |secs| habits::survival(&groups, &|secs| distribution.survival(secs), secs);
-        let [p50, p90] = [0.5, 0.9].map(|share| quantile_after(survival, elapsed, share).min(limit).max(elapsed));
+        let survival = habits::survival(&groups, |secs| distribution.survival(secs));
+        let [p50, p90] = [0.5, 0.9].map(|share| quantile_after(&survival, elapsed, share).min(limit).max(elapsed));
         // Runs that all stopped far sooner say nothing of this length.
         match groups.iter().rfind(|group| group.longest_secs() * REACH >= p50.as_secs_f64()) {
             Some(closest) => (basis.alike_in, basis.alike_runs) = (Some(closest.likeness), closest.runs),

@@ -99,6 +99,17 @@ impl Group {
         self.steps.last().map_or(0.0, |&(secs, _)| secs)
     }
 
+    /// Weighed together with what the looser groups say, of `secs` and of this group's longest run.
+    fn survival(&self, secs: f64, looser: f64, looser_at_longest: f64) -> f64 {
+        let own = match self.steps.partition_point(|&(ran, _)| ran <= secs) {
+            0 => 1.0,
+            ended if ended < self.steps.len() => self.steps[ended - 1].1,
+            // If the longest run was cut, the group cannot say how it would have gone on, and the looser ones do.
+            all => self.steps[all - 1].1 * looser / looser_at_longest.max(f64::MIN_POSITIVE),
+        };
+        self.weight() * own + (1.0 - self.weight()) * looser
+    }
+
     /// One run of the very same command says more than many with only a time limit in common.
     fn weight(&self) -> f64 {
         let runs_for_half = match self.likeness {
@@ -112,18 +123,14 @@ impl Group {
     }
 }
 
-/// The chance of running longer than `secs`, given `groups` from the loosest to the closest and a `prior` under them.
-pub(super) fn survival(groups: &[&Group], prior: &impl Fn(f64) -> f64, secs: f64) -> f64 {
-    let Some((group, looser)) = groups.split_last() else { return prior(secs) };
-    let otherwise = survival(looser, prior, secs);
-    let own = match group.steps.partition_point(|&(ran, _)| ran <= secs) {
-        0 => 1.0,
-        ended if ended < group.steps.len() => group.steps[ended - 1].1,
-        // If the longest run was cut, the group cannot say how it would have gone on, and the looser ones do.
-        all => match group.steps[all - 1] {
-            (longest, left) if left > 0.0 => left * otherwise / survival(looser, prior, longest).max(f64::MIN_POSITIVE),
-            _ => 0.0,
-        },
+/// The chance of running longer than some seconds, given `groups` from the loosest to the closest and a `prior` under them.
+pub(super) fn survival(groups: &[&Group], prior: impl Fn(f64) -> f64) -> impl Fn(f64) -> f64 {
+    let mixed = move |known: &[(&Group, f64)], secs| {
+        known.iter().fold(prior(secs), |looser, &(group, at_longest)| group.survival(secs, looser, at_longest))
     };
-    group.weight() * own + (1.0 - group.weight()) * otherwise
+    let mut known = Vec::new();
+    for &group in groups {
+        known.push((group, mixed(&known, group.longest_secs())));
+    }
+    move |secs| mixed(&known, secs)
 }
