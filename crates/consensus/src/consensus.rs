@@ -10,7 +10,7 @@ use std::{
 };
 
 use futures::future::BoxFuture;
-use openraft::{Instant as _, RaftMetrics, ReadPolicy, ServerState, async_runtime::WatchReceiver};
+use openraft::{Instant as _, LinearizerOption, RaftMetrics, ReadPolicy, ServerState, async_runtime::WatchReceiver};
 use slotwise_model::Timestamp;
 use slotwise_state::{Author, Command, Entry, Outcome, Refusal, State};
 use tokio::{
@@ -131,8 +131,8 @@ impl Consensus {
             let mut confirmed = inner.confirmed.lock().await;
             if *confirmed <= asked {
                 let began = Instant::now();
-                let round = timeout(inner.settings.patience(), inner.raft.ensure_linearizable(ReadPolicy::ReadIndex));
-                round.await.ok()?.ok()?;
+                let round = LinearizerOption::from(ReadPolicy::ReadIndex).with_wait_timeout(inner.settings.patience());
+                inner.raft.ensure_linearizable(round).await.ok()?;
                 *confirmed = began;
             }
             Some(())

@@ -20,7 +20,7 @@ use crate::{
     records::{Batch, LogEntry, LogId, Payload, RaftEntry, Snapshot, Types, Vote},
 };
 
-fn open(folder: &Path) -> Result<(Log, Machine), Failure> {
+pub(crate) fn open(folder: &Path) -> Result<(Log, Machine), Failure> {
     open_storage(folder, &"replica-1".parse().unwrap(), &FirstFailure::default())
 }
 
